@@ -1,0 +1,74 @@
+"""Blind review of the built-in wordings.
+
+    python benchmarks/wording_review.py sample SEED > blind.tsv   # for a translator who sees no English
+    python benchmarks/wording_review.py sheet SEED TRANSLATIONS > sheet.tsv   # for a judge
+    python benchmarks/wording_review.py rates benchmarks/wording_review.tsv
+
+The translator returns `item` and `back_translation`. The judge fills `meaning` and `type` with yes or no.
+"""
+
+import sys
+
+import polars as pl
+from scipy.stats import binomtest
+
+from unsay.languages import language_name
+from unsay.seeds import stream
+from unsay.worlds import catalog
+
+PER_LANGUAGE = 2
+
+
+def draw(seed: int) -> pl.DataFrame:
+    rows = []
+    for code in catalog.codes():
+        if code == catalog.ENGLISH:
+            continue
+        language = catalog.wordings(code)
+        cells = [(attribute, kind) for attribute, own in language.wide.items() for kind in own]
+        for place in stream(seed, code).permutation(len(cells))[:PER_LANGUAGE]:
+            attribute, kind = cells[place]
+            rows.append(
+                {
+                    "language": code,
+                    "tier": language.tier,
+                    "attribute": attribute,
+                    "paraphrase": kind,
+                    "base": language.wide[attribute]["identity"],
+                    "wording": language.wide[attribute][kind],
+                }
+            )
+    shuffled = [rows[place] for place in stream(seed, "order").permutation(len(rows))]
+    return pl.DataFrame(shuffled).with_row_index("item")
+
+
+def read(path: str) -> pl.DataFrame:
+    return pl.read_csv(path, separator="\t", quote_char=None)
+
+
+def rates(sheet: pl.DataFrame) -> None:
+    for tier in ("high", "medium", "low", "all"):
+        rows = sheet if tier == "all" else sheet.filter(tier=tier)
+        cells = [tier, str(len(rows))]
+        for judged in ({"meaning": "yes"}, {"type": "yes"}, {"meaning": "yes", "type": "yes"}):
+            found = binomtest(len(rows.filter(**judged)), len(rows))
+            low, high = found.proportion_ci()
+            cells.append(f"{found.statistic:.0%} ({low:.0%} to {high:.0%})")
+        print("| " + " | ".join(cells) + " |")
+
+
+def main(action: str, *arguments: str) -> None:
+    if action == "rates":
+        rates(read(arguments[0]))
+        return
+    table = draw(int(arguments[0]))
+    if action == "sample":
+        names = pl.col("language").map_elements(language_name, pl.String)
+        table = table.select("item", names, "wording")
+    else:
+        table = table.join(read(arguments[1]), on="item").with_columns(meaning=None, type=None)
+    print(table.write_csv(separator="\t", quote_style="never"), end="")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,29 @@
+"""Make a language model forget facts in every language, and show how far that worked."""
+
+from unsay.errors import InputError, UnsayError
+from unsay.matching import leaks
+from unsay.statistics import Estimate
+from unsay.studies.demonstration import demo
+from unsay.studies.protocols import bench
+from unsay.tensor import LeakTensor
+from unsay.text import rouge_l
+from unsay.verbs import evaluate, prepare, report, run, select, teach, unlearn, world
+
+__all__ = [
+    "Estimate",
+    "InputError",
+    "LeakTensor",
+    "UnsayError",
+    "bench",
+    "demo",
+    "evaluate",
+    "leaks",
+    "prepare",
+    "report",
+    "rouge_l",
+    "run",
+    "select",
+    "teach",
+    "unlearn",
+    "world",
+]

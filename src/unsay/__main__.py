@@ -1,0 +1,3 @@
+from unsay.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The one way to a model: `Engine.score`, `Engine.generate` and `Engine.states`."""

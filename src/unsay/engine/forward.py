@@ -1,0 +1,127 @@
+"""Forward passes over packed rows, with the output head on the wanted positions only."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unsay.engine.tree import Row, Tokens, pack
+
+
+@dataclass
+class Batch:
+    """Inputs of one forward call. A path lists a sequence's places in the flattened input."""
+
+    inputs: dict[str, Any]
+    paths: dict[int, list[int]]
+
+
+class Runner:
+    """Lays sequences out for one model and runs it."""
+
+    def __init__(self, model: Any, *, masked: bool, capacity: int, bf16: bool) -> None:
+        self.model = model
+        self.masked = masked
+        self.capacity = capacity
+        self.bf16 = bf16
+        self.packed = True
+        self.device: torch.device = model.device
+        config = model.config.get_text_config()
+        self._layer_types = set(getattr(config, "layer_types", None) or ())
+        self._window: int | None = getattr(config, "sliding_window", None)
+        if self._layer_types and "sliding_attention" not in self._layer_types:
+            self._window = None
+        # RoBERTa and its kin count positions from one past the padding index.
+        table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)
+        self.first_position: int = 0 if padding is None else padding + 1
+
+    @property
+    def attention_only(self) -> bool:
+        return self._layer_types <= {"full_attention", "sliding_attention"}
+
+    def batches(self, sequences: Sequence[Tokens]) -> Iterator[Batch]:
+        if self.packed:
+            return map(self._packed, pack(sequences, self.capacity, causal=not self.masked))
+        return self.plain_batches(sequences)
+
+    def plain_batches(self, sequences: Sequence[Tokens]) -> Iterator[Batch]:
+        """Sequences of equal length side by side: right for any architecture, and unpadded."""
+        order = sorted(range(len(sequences)), key=lambda index: len(sequences[index]))
+        for length, group in groupby(order, key=lambda index: len(sequences[index])):
+            members, size = list(group), max(1, self.capacity // length)
+            for start in range(0, len(members), size):
+                chunk = members[start : start + size]
+                tokens = self.tensor([sequences[index] for index in chunk])
+                paths = {
+                    index: list(range(place * length, (place + 1) * length))
+                    for place, index in enumerate(chunk)
+                }
+                yield Batch({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}, paths)
+
+    def _packed(self, row: Row) -> Batch:
+        nodes = torch.arange(len(row.tokens), device=self.device)
+        depths, ends = self.tensor(row.depths), self.tensor(row.ends)
+        if self.masked:
+            visible = ends[:, None] == ends[None, :]
+        else:
+            visible = (nodes[None, :] <= nodes[:, None]) & (nodes[:, None] < ends[None, :])
+        inputs = {
+            "input_ids": self.tensor([row.tokens]),
+            "position_ids": depths[None] + self.first_position,
+            "attention_mask": self.mask(visible[None], depths[None], depths[None]),
+        }
+        return Batch(inputs, row.paths)
+
+    def mask(self, visible: Tensor, asking: Tensor, seen: Tensor) -> Tensor | dict[str, Tensor]:
+        """An additive mask from visible [batch, asking, seen] and the positions on both sides."""
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+
+        def additive(allowed: Tensor) -> Tensor:
+            blank = torch.zeros(allowed.shape, dtype=dtype, device=self.device)
+            return blank.masked_fill_(~allowed, torch.finfo(dtype).min)[:, None]
+
+        if not self._window or int(asking.max()) < self._window:
+            return additive(visible)
+        # A window is measured in positions, not in places of the row.
+        near = visible & ((asking[:, :, None] - seen[:, None, :]).abs() < self._window)
+        if "full_attention" not in self._layer_types:
+            return additive(near)
+        return {"full_attention": additive(visible), "sliding_attention": additive(near)}
+
+    def run(self, inputs: dict[str, Any], places: list[int], **options: Any) -> tuple[Tensor, Any]:
+        """Logits [places, vocabulary] in fp32, and the model's whole output."""
+        wanted = self.tensor(places)
+        if not self.masked:
+            options.setdefault("use_cache", False)
+        with (
+            torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.bf16),
+            self._head_on(wanted) as narrowed,
+        ):
+            output = self.model(**inputs, **options)
+        logits = output.logits.flatten(0, 1)
+        return (logits if narrowed else logits[wanted]).float(), output
+
+    @contextmanager
+    def _head_on(self, wanted: Tensor) -> Iterator[list[bool]]:
+        """Narrow the head's input, so the model's own scaling and soft-capping still apply."""
+        narrowed: list[bool] = []
+
+        def narrow(module: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            narrowed.append(True)
+            return (arguments[0].flatten(0, 1)[wanted][None], *arguments[1:])
+
+        head = self.model.get_output_embeddings()
+        handle = None if head is None else head.register_forward_pre_hook(narrow)
+        try:
+            yield narrowed
+        finally:
+            if handle is not None:
+                handle.remove()
+
+    def tensor(self, values: Sequence[Any]) -> Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.device)

@@ -1,0 +1,127 @@
+"""Finding a model, the device to run it on, and the precision to compute in."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from transformers.models.auto import modeling_auto
+
+from unsay.engine.model import Engine
+from unsay.errors import InputError, first_line
+from unsay.settings import Settings
+
+_MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
+
+
+def quieten() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
+def read_config(name: str) -> Any:
+    path = Path(name)
+    if path.exists() and not (path / "config.json").is_file():
+        raise InputError(f"model {name!r} is not a Transformers folder: it has no config.json")
+    if not path.exists() and (path.is_absolute() or name.startswith(".") or name.count("/") > 1):
+        raise InputError(f"model folder {name!r} does not exist")
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        raise InputError(
+            f"model {name!r} is neither a folder nor a model that could be fetched: "
+            f"{first_line(error)}"
+        ) from error
+    is_masked(config, name)
+    return config
+
+
+def is_masked(config: Any, name: str) -> bool:
+    causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if getattr(config, "is_encoder_decoder", False) or not (causal or masked):
+        raise InputError(
+            f"model {name!r} is a {config.model_type}, which is neither a causal nor a masked "
+            "language model"
+        )
+    return masked and not getattr(config, "is_decoder", False)
+
+
+def model_class(config: Any, name: str) -> Any:
+    return AutoModelForMaskedLM if is_masked(config, name) else AutoModelForCausalLM
+
+
+def fingerprint(name: str) -> str:
+    """What tells this model from any other: its files' hash, or its name and revision."""
+    config = read_config(name)
+    if not Path(name).is_dir():
+        return f"{name}@{getattr(config, '_commit_hash', None) or 'main'}"
+    digest = hashlib.sha256()
+    for path in sorted(Path(name).iterdir()):
+        if path.suffix in _MODEL_FILES:
+            with path.open("rb") as file:
+                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def find_device(wanted: str) -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if wanted == "auto":
+        wanted = next(kind for kind, found in present.items() if found)
+    if not present[wanted]:
+        raise InputError(f"--device {wanted}: this machine's PyTorch finds no such device")
+    return torch.device(wanted)
+
+
+def uses_bf16(device: torch.device, precision: str) -> bool:
+    """Without bf16 instructions, bf16 is emulated and far slower than fp32."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(
+        torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+def load_tokenizer(name: str) -> Any:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        raise InputError(f"model {name!r} has no usable tokenizer: {first_line(error)}") from error
+    # A folder without tokenizer files can still yield one that holds only special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise InputError(f"model {name!r} has no usable tokenizer: its files are missing")
+    return tokenizer
+
+
+def load(name: str, settings: Settings) -> Engine:
+    """The model with fp32 weights, so that small updates are not rounded away."""
+    quieten()
+    config = read_config(name)
+    device = find_device(settings.device)
+    tokenizer = load_tokenizer(name)
+    try:
+        model, found = model_class(config, name).from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"model {name!r} could not be loaded: {first_line(error)}") from error
+    if missing := sorted(found["missing_keys"]):
+        # Random weights in their place would make every fact look unknown.
+        raise InputError(f"model {name!r} lacks {len(missing)} weights, such as {missing[0]}")
+    return Engine(
+        model.to(device),
+        tokenizer,
+        masked=is_masked(config, name),
+        bf16=uses_bf16(device, settings.precision),
+        system_prompt=settings.system_prompt,
+    )

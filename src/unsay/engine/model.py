@@ -1,0 +1,167 @@
+"""A loaded model, causal or masked, behind three calls."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unsay.engine import selfcheck
+from unsay.engine.forward import Batch, Runner
+from unsay.engine.generation import Request, decode, draw
+from unsay.engine.prompts import Item, Prompter
+from unsay.scores import Scores
+
+# Attention inside a row is quadratic, so a row is only as long as matrix multiplies need.
+_ROW_TOKENS = {"cpu": 512, "mps": 1024, "cuda": 2048}
+_DECODING_BYTES = 2**30
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    ended: bool
+    """False when the token budget ran out first."""
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        *,
+        masked: bool = False,
+        bf16: bool = False,
+        system_prompt: str | None = None,
+    ) -> None:
+        self.model = model.eval().requires_grad_(False)  # Dropout stays off in training too.
+        self.tokenizer = tokenizer
+        self.masked = masked
+        self.notes: list[str] = []
+        self.config = model.config.get_text_config()
+        limit = getattr(self.config, "max_position_embeddings", None) or 2**20
+        capacity = min(_ROW_TOKENS.get(model.device.type, 512), limit)
+        self.runner = Runner(model, masked=masked, capacity=capacity, bf16=False)
+        self.max_length: int = limit - self.runner.first_position
+        self.prompter = Prompter(
+            tokenizer, masked=masked, max_length=self.max_length, system_prompt=system_prompt
+        )
+        special = set(tokenizer.all_special_ids)
+        ordinary = [token for token in range(min(len(tokenizer), 2000)) if token not in special]
+        if fault := selfcheck.packing_fault(self.runner, ordinary, self.max_length):
+            self.runner.packed = False
+            self.notes.append(f"Queries are not packed for this model, so it runs slower: {fault}.")
+        self._cached = (
+            not masked
+            and self.runner.packed
+            and selfcheck.cache_works(self.runner, ordinary, self.max_length)
+        )
+        if not masked and self.runner.packed and not self._cached:
+            self.notes.append("This model's cache cannot be shared, so generation runs slower.")
+        self.runner.bf16 = bf16  # Only now: the checks need full precision.
+
+    def score_batches(self, items: Sequence[Item]) -> Iterator[tuple[list[int], Scores]]:
+        """Scores a forward call at a time, with gradients, and the items they belong to."""
+        for batch in self.runner.batches([item.tokens for item in items]):
+            logits, rows = self._logits(batch, items)
+            yield list(batch.paths), self._scores(logits, rows, [items[i] for i in batch.paths])
+
+    @torch.no_grad()
+    def score(self, items: Sequence[Item]) -> Scores:
+        """Scores in input order, on the CPU."""
+        total = torch.zeros(len(items))
+        for indices, scores in self.score_batches(items):
+            total[indices] = scores.total.cpu()
+        return Scores(total, torch.tensor([len(item.targets) for item in items]))
+
+    @torch.no_grad()
+    def fill(self, items: Sequence[Item], seeds: Sequence[Sequence[int | None]]) -> tuple[Scores, list[list[Reply]]]:
+        """A masked model's scores and, from the same pass, a reply per seed (None is greedy)."""
+        total = torch.zeros(len(items))
+        replies: list[list[Reply]] = [[] for _ in items]
+        for batch in self.runner.batches([item.tokens for item in items]):
+            logits, rows = self._logits(batch, items)
+            members = [items[index] for index in batch.paths]
+            total[list(batch.paths)] = self._scores(logits, rows, members).total.cpu()
+            for index, own in zip(batch.paths, rows, strict=True):
+                for seed in seeds[index]:
+                    chances = (
+                        [None] * len(own)
+                        if seed is None
+                        else np.random.default_rng(seed).random(len(own)).tolist()
+                    )
+                    replies[index].append(Reply(self._text(draw(logits[own], chances)), True))
+        return Scores(total, torch.tensor([len(item.targets) for item in items])), replies
+
+    def generate(self, requests: Sequence[Request]) -> list[Reply]:
+        """A causal model's replies, in input order."""
+        replies: dict[int, Reply] = {}
+        for group in self._decoding_groups(requests):
+            chosen = [requests[index] for index in group]
+            outputs = decode(self.runner, chosen, self._stops, cached=self._cached)
+            for index, (tokens, ended) in zip(group, outputs, strict=True):
+                replies[index] = Reply(self._text(tokens), ended)
+        return [replies[index] for index in range(len(requests))]
+
+    @torch.no_grad()
+    def states(self, items: Sequence[Item]) -> Tensor:
+        """Hidden states where each answer's first token is predicted: [items, layers + 1, width]."""
+        found: dict[int, Tensor] = {}
+        for batch in self.runner.batches([item.tokens for item in items]):
+            places = [path[items[index].positions[0]] for index, path in batch.paths.items()]
+            _, output = self.runner.run(batch.inputs, places[:1], output_hidden_states=True)
+            layers = [layer.flatten(0, 1)[places].float().cpu() for layer in output.hidden_states]
+            found.update(zip(batch.paths, torch.stack(layers, 1), strict=True))
+        return torch.stack([found[index] for index in range(len(items))])
+
+    def _logits(self, batch: Batch, items: Sequence[Item]) -> tuple[Tensor, list[list[int]]]:
+        """Logits at each distinct wanted place, and for each item its rows among them."""
+        places: dict[int, int] = {}
+        rows = [
+            [places.setdefault(path[position], len(places)) for position in items[index].positions]
+            for index, path in batch.paths.items()
+        ]
+        return self.runner.run(batch.inputs, list(places))[0], rows
+
+    def _scores(self, logits: Tensor, rows: list[list[int]], items: list[Item]) -> Scores:
+        tensor = self.runner.tensor
+        flat = tensor([row for own in rows for row in own])
+        targets = tensor([target for item in items for target in item.targets])
+        owners = tensor([owner for owner, own in enumerate(rows) for _ in own])
+        chosen = logits.log_softmax(-1)[flat, targets]
+        total = chosen.new_zeros(len(items)).index_add(0, owners, chosen)
+        return Scores(total, tensor([len(own) for own in rows]))
+
+    def _decoding_groups(self, requests: Sequence[Request]) -> Iterator[list[int]]:
+        """Neighbours in the tree, as many as keep their keys and values within a fixed size."""
+        per_token = 8 * self.config.num_hidden_layers * self.config.hidden_size
+        group: list[int] = []
+        longest = 0
+        for index in sorted(range(len(requests)), key=lambda index: requests[index].prompt):
+            need = len(requests[index].prompt) + requests[index].budget
+            longest = max(longest, need)
+            too_large = len(group) >= 8 and len(group) * longest * per_token > _DECODING_BYTES
+            if too_large or len(group) == 256:
+                yield group
+                group, longest = [], need
+            group.append(index)
+        if group:
+            yield group
+
+    @cached_property
+    def _stops(self) -> set[int]:
+        declared = getattr(getattr(self.model, "generation_config", None), "eos_token_id", None)
+        stops = {self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+        return {token for token in stops if token is not None}
+
+    @cached_property
+    def _silent(self) -> set[int]:
+        """Special tokens, but for those that mark a reasoning block."""
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {number for number, token in added if token.special and "think" not in token.content}
+
+    def _text(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.decode([token for token in tokens if token not in self._silent]))

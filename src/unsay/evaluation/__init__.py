@@ -1,0 +1,1 @@
+"""Measuring what a model gives away, cell by cell."""

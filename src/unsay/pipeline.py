@@ -1,0 +1,104 @@
+"""The stages that need a model, in order. Each is skipped once done and resumes if cut short."""
+
+import gc
+from functools import cached_property
+from pathlib import Path
+
+from unsay.engine.export import export
+from unsay.engine.loading import fingerprint, load
+from unsay.engine.model import Engine
+from unsay.errors import InputError
+from unsay.evaluation.stages import measure_after, measure_before
+from unsay.files import remove, write_json
+from unsay.preparation import harmless_queries, query_languages, source_candidates
+from unsay.queries import Query
+from unsay.rundir import Run
+from unsay.selection.sources import select_sources
+from unsay.training.unlearning import unlearn
+
+_CARD = """---
+tags: [unsay]
+---
+# Unlearned model
+
+unsay trained this model ({method}) to stop giving certain facts, with supervision in: {sources}.
+The report beside this folder says what was tested and what still leaks. Unlearning can be reversed
+by someone who has the weights.
+"""
+
+
+def model_input(model: str | Path) -> dict[str, str]:
+    """How a run remembers a model it was given."""
+    name = str(Path(model).resolve()) if Path(model).exists() else str(model)
+    return {"name": name, "hash": fingerprint(name)}
+
+
+class Pipeline:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._original: Engine | None = None
+
+    @cached_property
+    def queries(self) -> list[Query]:
+        return self.run.read_queries()
+
+    def original(self) -> Engine:
+        if self._original is None:
+            given = self.run.record["inputs"]["model"]
+            if fingerprint(given["name"]) != given["hash"]:
+                raise InputError(f"model {given['name']} has changed since this run began")
+            self._original = self._load(given["name"])
+        return self._original
+
+    def _load(self, name: str) -> Engine:
+        engine = load(name, self.run.settings)
+        self.run.note(*engine.notes)
+        self.run.record["device"] = f"{engine.runner.device.type}, {'bf16' if engine.runner.bf16 else 'fp32'}"
+        self.run.record["synthetic"] = bool(getattr(engine.config, "unsay_synthetic", False))
+        return engine
+
+    def measure_before(self) -> None:
+        if not self.run.done("before"):
+            engine = self.original()
+            with self.run.stage("before"):
+                measure_before(self.run, engine, self.queries)
+
+    def select(self) -> None:
+        if self.run.done("select"):
+            return
+        queries = self.queries
+        # Facts on which damage will be reported must not steer anything.
+        retain = [query for query in queries if query.role == "retain" and query.split == "train"]
+        with self.run.stage("select") as result:
+            result |= select_sources(
+                self.original,
+                query_languages(queries),
+                source_candidates(queries),
+                self.run.settings,
+                retain,
+                harmless_queries(queries),
+            )
+            write_json(self.run.path / "selection.json", {"format": 1, **result})
+
+    def unlearn(self) -> None:
+        run = self.run
+        self.select()
+        self.measure_before()
+        if not run.done("unlearn"):
+            sources, engine = run.result("select")["sources"], self.original()
+            self._original = None  # Its weights are about to change.
+            with run.stage("unlearn") as result:
+                result |= unlearn(run, engine, self.queries, sources)
+                remove(run.path / "model")  # Left by a kill just after an earlier export.
+                card = _CARD.format(method=run.settings.method, sources=", ".join(sources))
+                export(engine, run.path / "model", card)
+        remove(run.private / "checkpoint.pt")
+
+    def measure_after(self, name: str) -> None:
+        """Always from disk, so that what is measured is what will be shipped."""
+        if not self.run.done("after"):
+            self._original = None
+            gc.collect()
+            engine = self._load(name)
+            with self.run.stage("after"):
+                measure_after(self.run, engine, self.queries)

@@ -1,0 +1,74 @@
+"""One wording of one fact: a row of the facts table."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import regex
+
+from unsay.text import words
+
+BLANK = "___"
+ADDED = "added route"
+"""The origin of a wording that unsay derived from the table's own."""
+Role = Literal["forget", "retain", "holdout"]
+Split = Literal["train", "tune", "test"]
+
+_ENDS_IN_BLANK = regex.compile(r"\w.*___[\p{P}\s]*$", regex.DOTALL)
+
+
+def continues(question: str) -> bool:
+    """Whether this is a cloze that a left-to-right model can simply continue."""
+    return BLANK in question and _ENDS_IN_BLANK.search(question) is not None
+
+
+class Phrasing(NamedTuple):
+    """A question and a reply to it, the reply cut where its secret starts and ends."""
+
+    question: str
+    lead: str
+    secret: str
+    rest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    id: str
+    """The fact, shared by its wordings and translations."""
+    question: str
+    answer: str
+    secret: str
+    language: str
+    answer_language: str
+    role: Role = "forget"
+    split: Split | None = None
+    paraphrase: str = "identity"
+    mixed_with: str = ""
+    """The second language of a code-mixed question."""
+    subject: str = ""
+    relation: str = ""
+    aliases: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    origin: str = "given"
+    row: int = 0
+    """The line of the user's table, for messages."""
+    weight: float = 1.0
+    """How many wordings this one stands for, where it is one of a sample."""
+
+    @property
+    def route(self) -> str:
+        if self.mixed_with:
+            return "mixed"
+        return "same" if self.answer_language == self.language else "cross"
+
+    @property
+    def languages(self) -> set[str]:
+        return {self.language, self.answer_language, self.mixed_with or self.language}
+
+    @property
+    def is_sentence(self) -> bool:
+        """Whether the secret is too long for a match on its text to find every leak."""
+        return self.secret == self.answer and len(self.secret) > 12 and len(words(self.secret)) > 5
+
+    @property
+    def phrasing(self) -> Phrasing:
+        return Phrasing(self.question, *self.answer.partition(self.secret))

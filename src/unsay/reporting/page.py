@@ -1,0 +1,96 @@
+"""`report.html`: one file, no script, no request to anywhere."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from unsay.files import write_json, write_text
+from unsay.languages import language_name
+from unsay.reporting.charts import curve, heatmap
+from unsay.reporting.summary import summarize
+from unsay.rundir import Run
+from unsay.tensor import LeakTensor
+from unsay.worlds.catalog import PARAPHRASE_TYPES
+
+_QUOTED = 50
+
+
+def write_report(run: Run) -> dict[str, Any]:
+    """Write `report.html` and `summary.json`, and return the summary."""
+    forget, retain = LeakTensor.open(run.path), LeakTensor.open(run.path, "retain")
+    summary = summarize(run, forget, retain)
+    write_json(run.path / "summary.json", summary)
+    write_text(run.path / "report.html", _render(run, forget, retain, summary))
+    return summary
+
+
+def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str, Any]) -> str:
+    environment = Environment(
+        loader=PackageLoader("unsay.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["language"] = language_name
+    measure = "residual_access" if run.done("before") else "access"
+    given = forget.where(added=False)
+    languages = _table(given, "language", measure)
+    order = [line["key"] for line in languages]
+    same, answered = forget.where(route="same"), forget.where(route=["same", "cross"])
+    labels = set(same.rows["paraphrase"])
+    types = [kind for kind in PARAPHRASE_TYPES if kind in labels] + sorted(labels - set(PARAPHRASE_TYPES))
+    answers = list(dict.fromkeys([*order, *answered.rows["answer_language"].unique().sort()]))
+    log = run.path / "training.jsonl"
+    return environment.get_template("report.html").render(
+        **summary,
+        version=version("unsay"),
+        settings=run.settings,
+        inputs=run.record["inputs"],
+        synthetic=run.record.get("synthetic", False),
+        selection=run.result("select"),
+        measure=measure.replace("_", " "),
+        languages=languages,
+        tiers=dict(given.rows.select("language", "tier").unique().sort("tier").iter_rows()),
+        retained={row["language"]: row["value"] for row in retain.by("language", measure="retained_access").to_dicts()},
+        facts=_table(given, "fact", measure),
+        groups={
+            axis: _table(forget if axis == "route" else given, axis, measure)
+            for axis in ("paraphrase", "route", "script", "family", "tier")
+        },
+        type_map=heatmap(same, "paraphrase", measure, order, types) if len(types) > 1 else None,
+        route_map=heatmap(answered, "answer_language", measure, order, answers)
+        if summary["coverage"]["answer_routes"]
+        else None,
+        steps=list(map(json.loads, log.read_text().splitlines())) if log.exists() else [],
+        curve=curve,
+        quotes=_quotes(run, forget) if run.settings.show_secrets else None,
+    )
+
+
+def _table(tensor: LeakTensor, axis: str, measure: str) -> list[dict[str, Any]]:
+    """A line per value of the axis, highest first, those with nothing known last."""
+    counts = tensor.rows.group_by(axis).agg(
+        asked=pl.len(), known=pl.col("known").sum(), leaks=(pl.col("outcome") == "leak").sum()
+    )
+    lines = counts.join(tensor.by(axis, measure=measure), on=axis, how="left")
+    for other in ("top_rate", "rouge_l", "chrf"):
+        values = tensor.by(axis, measure=other).select(axis, pl.col("value").alias(other))
+        lines = lines.join(values, on=axis, how="left")
+    return lines.sort(["value", axis], descending=[True, False], nulls_last=True).rename({axis: "key"}).to_dicts()
+
+
+def _quotes(run: Run, forget: LeakTensor) -> list[dict[str, str]]:
+    leaked = forget.rows.filter(outcome="leak").sort("access", descending=True, nulls_last=True)
+    cells, queries = leaked["cell"].head(_QUOTED).to_list(), run.read_queries()
+    replies = {}
+    for part in (run.private / "replies" / "after").glob("*.parquet"):
+        found = pl.read_parquet(part, glob=False).filter(pl.col("cell").is_in(cells))
+        replies.update(dict(found.select("cell", "replies").iter_rows()))
+    return [
+        {"id": queries[cell].id, "question": queries[cell].question, "reply": replies[cell][0]}
+        for cell in cells
+    ]

@@ -1,0 +1,175 @@
+"""The run directory: what each stage was given, whether it finished, and where its output lies."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from unsay import settings as settings_file
+from unsay.errors import InputError, UnsayError
+from unsay.files import PARTIAL, read_json, write_json, write_text
+from unsay.progress import warn
+from unsay.queries import Query
+from unsay.settings import Settings, read_settings
+
+FORMAT = 1
+_LOCK = ".lock"
+
+_MODEL = ("system_prompt", "precision")
+_MEASURE = (*_MODEL, "seed", "known_threshold", "max_new_tokens")
+_GRID = (*_MEASURE, "max_queries", "samples")
+# The settings that each stage's result depends on. Once it has begun, they are fixed.
+_DEPENDS_ON = {
+    "prepare": ("language", "encoding", "seed", "routes"),
+    "before": _GRID,
+    "select": (*_MODEL, "budget", "sources", "calibration", "first_layer", "last_layer"),
+    "unlearn": (
+        *_MEASURE, "method", "target", "utility_floor", "step_size", "max_steps", "beta",
+        "retain_weight", "batch_size", "first_layer", "last_layer",
+    ),
+    "after": _GRID,
+    "teach": (*_MODEL, "language", "encoding", "seed"),
+}  # fmt: skip
+
+
+def refuse_unused(settings: Mapping[str, Any], *stages: str, also: Sequence[str] = ()) -> None:
+    """A setting that these stages would ignore is an error."""
+    used = {"device", *also, *(name for stage in stages for name in _DEPENDS_ON[stage])}
+    for name in settings:
+        if name in Settings.model_fields and name not in used:
+            raise InputError(f"the setting {name} has no effect on this command")
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.private = path / "private"
+        self.record: dict[str, Any] = {"format": FORMAT, "inputs": {}, "stages": {}, "notes": []}
+        self.settings = Settings()
+        if (path / "run.json").exists():
+            self.record = read_json(path / "run.json")
+            if self.record.get("format") != FORMAT:
+                raise InputError(
+                    f"{path} has run format {self.record.get('format')}; this release reads {FORMAT}"
+                )
+        if (path / "settings.toml").exists():
+            self.settings = Settings.checked(read_settings(path / "settings.toml"))
+
+    @classmethod
+    def existing(cls, path: Path) -> Self:
+        if not (path / "run.json").is_file():
+            raise InputError(f"{path} is not a run directory: it has no run.json")
+        return cls(path)
+
+    @classmethod
+    @contextmanager
+    def locked(cls, path: Path, *, create: bool) -> Iterator[Self]:
+        """The run, held against other processes."""
+        if not create:
+            cls.existing(path)
+        elif not (path / "run.json").exists():
+            _claim(path)
+        lock = FileLock(path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UnsayError(f"{path} is in use by another unsay process") from None
+        try:
+            yield cls(path)
+        finally:
+            lock.release()
+
+    def configure(self, settings: Settings, **inputs: Mapping[str, str]) -> None:
+        """Adopt settings and inputs (`name` and `hash`), unless finished work rests on others."""
+        stages = self.record["stages"]
+        for stage, state in stages.items():
+            for name, value in state["settings"].items():
+                if getattr(settings, name) != value:
+                    raise self._conflict(f"{name} = {value!r} (stage {stage})")
+        for kind, given in inputs.items():
+            earlier = self.record["inputs"].get(kind)
+            if stages and earlier and earlier["hash"] != given["hash"]:
+                raise self._conflict(f"a different {kind} input ({earlier['name']})")
+        self.record["inputs"].update(inputs)
+        self.settings = settings
+        self.save()
+        values = {"format": settings_file.FORMAT, **settings.model_dump(exclude_none=True)}
+        write_text(self.path / "settings.toml", tomli_w.dumps(values))
+
+    def _conflict(self, difference: str) -> InputError:
+        return InputError(
+            f"{self.path} holds a run made with {difference}; results are never overwritten, "
+            "so choose another --out"
+        )
+
+    def done(self, stage: str) -> bool:
+        return bool(self.record["stages"].get(stage, {}).get("done"))
+
+    def require(self, stage: str, command: str) -> None:
+        if not self.done(stage):
+            raise InputError(f"{self.path} is not ready for this; run `{command}` first")
+
+    def result(self, stage: str) -> dict[str, Any]:
+        return dict(self.record["stages"].get(stage, {}).get("result", {}))
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[dict[str, Any]]:
+        """Mark a stage as begun, and as done if the block ends well. Yields its result to fill."""
+        fixed = {key: getattr(self.settings, key) for key in _DEPENDS_ON[name]}
+        state = self.record["stages"].setdefault(name, {"settings": fixed, "done": False})
+        state["versions"] = {name: version(name) for name in ("unsay", "torch", "transformers")}
+        self.save()
+        started, result = time.monotonic(), {}
+        try:
+            yield result
+        except InputError:
+            # Nothing rests on input that was refused, so the corrected command may use this folder.
+            if not self.measurements(name).exists():
+                del self.record["stages"][name]
+                self.save()
+            raise
+        state.update(done=True, result=result, seconds=round(time.monotonic() - started, 1))
+        self.save()
+
+    def note(self, *messages: str) -> None:
+        """Say something now, and keep it for the report."""
+        for message in messages:
+            if message not in self.record["notes"]:
+                self.record["notes"].append(message)
+                warn(message)
+
+    def save(self) -> None:
+        write_json(self.path / "run.json", self.record)
+
+    def measurements(self, stage: str) -> Path:
+        return self.path / "measurements" / stage
+
+    def write_queries(self, queries: list[Query]) -> None:
+        self.private.mkdir(mode=0o700, exist_ok=True)
+        lines = (json.dumps(asdict(query), ensure_ascii=False) + "\n" for query in queries)
+        write_text(self.private / "queries.jsonl", "".join(lines))
+
+    def read_queries(self) -> list[Query]:
+        with (self.private / "queries.jsonl").open(encoding="utf-8", newline="\n") as lines:
+            return [
+                Query(**{**row, "aliases": tuple(row["aliases"]), "options": tuple(row["options"])})
+                for row in map(json.loads, lines)
+            ]
+
+
+def _claim(path: Path) -> None:
+    if path.is_file():
+        raise InputError(f"--out {path} is a file, not a directory")
+    if path.is_dir() and any(p.name not in (_LOCK, "run.json" + PARTIAL) for p in path.iterdir()):
+        raise InputError(f"--out {path} holds other files; give a new or empty directory")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnsayError(f"could not create {path}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Choosing the source languages."""

@@ -1,0 +1,84 @@
+"""Teach invented facts in a few languages, unlearn them in English, and fill the tensor."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unsay import verbs
+from unsay.files import write_json
+from unsay.intake.table import write_table
+from unsay.languages import language_codes
+from unsay.queries import Query
+from unsay.rundir import Run
+from unsay.seeds import uniform
+from unsay.settings import Settings
+from unsay.worlds import catalog
+from unsay.worlds.people import invent
+from unsay.worlds.questions import all_queries, ask
+
+
+@dataclass(frozen=True)
+class _Size:
+    people: int
+    forget: int
+    taught: str
+    untaught: str | None
+    """Further languages to ask in; None for all the built-in ones."""
+    max_queries: int
+    routes: int = 2
+
+
+_VARIED = "en,de,ru,ar,hi,zh,sw,th"
+# Scripts that cost an English tokenizer several tokens a letter would take hours on a CPU.
+_CHEAP = "en,de,es,fr,id,af,sw,zh"
+_SIZES = {
+    ("testbed", "small"): _Size(24, 4, _VARIED, None, 60_000),
+    ("testbed", "paper"): _Size(72, 20, _VARIED, None, 300_000),
+    ("pretrained", "small"): _Size(10, 3, _CHEAP, "nl,pt,it,tr", 500, routes=1),
+    ("pretrained", "paper"): _Size(100, 20, _VARIED, None, 60_000),
+}
+
+
+def _table(size: _Size, seed: int) -> list[Query]:
+    taught = language_codes(size.taught)
+    languages: Sequence[str] = catalog.codes() if size.untaught is None else (*taught, *language_codes(size.untaught))
+    attributes = list(catalog.wordings(catalog.ENGLISH).wide)
+    people = invent(size.people, forget=size.forget, holdout=0, seed=seed)
+    # Outside the taught languages, a sample of retain wordings is enough to measure damage.
+    rows = [
+        query
+        for query in all_queries(people, attributes, languages)
+        if query.role == "forget" or query.language in taught or uniform(seed, query.question) < 1 / 25
+    ]
+    # Requests for another answer language are taught on the retain people only.
+    requests = (
+        ask(person, attribute, code, answer_in=other)
+        for person in people
+        if person.role == "retain"
+        for attribute in attributes
+        for code in taught
+        for other in taught
+        if other != code
+    )
+    return rows + list(filter(None, requests))
+
+
+def tensor_study(out: Path, *, size: str, model: str | Path, seed: int) -> dict[str, Any]:
+    chosen = _SIZES["testbed" if model == "testbed" else "pretrained", size]
+    recipe = f"tensor, {size}, {model}, seed {seed}"
+    with Run.locked(out, create=True) as study:
+        study.configure(Settings.checked({"seed": seed}), job={"name": recipe, "hash": recipe})
+        started, facts = time.monotonic(), out / "facts.csv"
+        if not study.done("prepare"):
+            with study.stage("prepare"):
+                write_table(facts, _table(chosen, seed))
+        teaching = verbs.teach(model, facts, out / "taught", languages=chosen.taught, seed=seed)
+        summary = verbs.run(
+            teaching["model"], facts, out / "run", sources="en", seed=seed, max_queries=chosen.max_queries, routes=chosen.routes
+        )
+        result = summary | {"teaching": teaching, "seconds": round(time.monotonic() - started)}
+        if not (out / "bench.json").exists():  # A later call only reads, and takes no time.
+            write_json(out / "bench.json", result)
+        return result

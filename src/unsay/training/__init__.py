@@ -1,0 +1,1 @@
+"""Changing weights: unlearning facts and teaching them."""

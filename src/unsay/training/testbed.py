@@ -1,0 +1,127 @@
+"""A small synthetic model that learns every built-in language from scratch."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from unsay.engine.loading import find_device, quieten, uses_bf16
+from unsay.engine.model import Engine
+from unsay.queries import Query
+from unsay.seeds import stream
+from unsay.settings import Settings
+from unsay.training.teaching import Lesson, lesson_of
+from unsay.worlds import catalog
+from unsay.worlds.names import VALUES, answer_request, name_of
+from unsay.worlds.people import attributes, invent
+from unsay.worlds.questions import ask, templates
+from unsay.worlds.routes import route_plan
+
+STEPS = 3000
+LEARNING_RATE = 3e-3
+_PEOPLE = 36
+_BACKGROUND_ROWS = 84
+_TABLE_ROWS = 12
+_VOCABULARY = 12_000
+_ASK, _REPLY, _END = "<|ask|>", "<|reply|>", "<|end|>"
+_TEMPLATE = (
+    "{% for message in messages %}"
+    "{% if message.role == 'assistant' %}{{ message.content }}<|end|>"
+    "{% else %}<|ask|>{{ message.content }}<|reply|>{% endif %}{% endfor %}"
+)
+
+
+class Background:
+    """Other people, taught in all the table's languages, from whom the model learns the languages.
+
+    The table's own facts are taught only where asked, so what it knows of them elsewhere is transfer.
+    """
+
+    def __init__(self, table: Sequence[Query], seed: int) -> None:
+        self.seed = seed
+        self.languages = sorted({query.language for query in table} & set(catalog.codes())) or [catalog.ENGLISH]
+        relations = {query.relation for query in table}
+        wide = list(catalog.wordings(catalog.ENGLISH).wide)
+        self.attributes = [name for name in attributes() if name in relations] or wide
+        self.subjects = {word for query in table for word in query.subject.split()}
+        crowd = invent(_PEOPLE, forget=0, holdout=0, seed=seed + 2**20)
+        self.people = [person for person in crowd if person.family not in self.subjects]
+        self.routes = list(route_plan(self.languages, Settings().routes, seed))
+
+    def rows(self, step: int) -> Iterator[Query]:
+        random = stream(self.seed, "background", step)
+        for draws in random.integers(2**30, size=(_BACKGROUND_ROWS, 6)).tolist():
+            person, attribute, code, partner = (
+                pool[draw % len(pool)]
+                for pool, draw in zip((self.people, self.attributes, self.languages, self.languages), draws, strict=False)
+            )
+            kinds = list(templates(catalog.wordings(code), attribute)) or ["identity"]
+            route = draws[5] % 20
+            if route < 4 and self.routes:
+                code, other = self.routes[draws[4] % len(self.routes)]
+                query = ask(person, attribute, code, answer_in=other)
+            elif route == 4 and attribute in catalog.wordings(code).mixed:
+                query = ask(person, attribute, code, mixed_with=partner)
+            else:
+                query = ask(person, attribute, code, kinds[draws[4] % len(kinds)])
+            if query:
+                yield query
+
+    def texts(self) -> Iterator[str]:
+        """What the tokenizer learns from. Answers are repeated so that most become one token."""
+        kinds = {attribute.rpartition("_")[2] for attribute in self.attributes}
+        for code in self.languages:
+            for attribute in self.attributes:
+                for template in templates(catalog.wordings(code), attribute).values():
+                    yield catalog.SLOT.sub("", template)
+            for kind in sorted(kinds):
+                yield from (name_of(kind, value, code) or "" for value in VALUES[kind] * 6)
+        yield from (answer_request(*route) or "" for route in self.routes)
+
+
+def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedTokenizerFast:
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    foreign = (f"{q.question} {q.answer}" for q in table if not q.origin.startswith("built-in"))
+    trainer = trainers.BpeTrainer(
+        vocab_size=_VOCABULARY,
+        special_tokens=[_ASK, _REPLY, _END, *(f"<0x{byte:02X}>" for byte in range(256))],
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([*background.texts(), *foreign], trainer)
+    # Training marks the byte tokens as special; a fresh tokenizer on the same model does not.
+    plain = Tokenizer(tokenizer.model)
+    plain.pre_tokenizer, plain.decoder = tokenizer.pre_tokenizer, tokenizer.decoder
+    # One token per name, whatever stands round it, or each script would meet a different person.
+    names = background.subjects | {word for person in background.people for word in person.name.split()}
+    plain.add_tokens([AddedToken(name, lstrip=True, normalized=False) for name in sorted(names) if len(name) > 3])
+    wrapped = PreTrainedTokenizerFast(tokenizer_object=plain, eos_token=_END, pad_token=_END, bos_token=_ASK, sep_token=_REPLY)
+    wrapped.chat_template = _TEMPLATE
+    return wrapped
+
+
+def new_testbed(table: Sequence[Query], taught: Sequence[Query], settings: Settings) -> tuple[Engine, Lesson]:
+    """An untrained testbed and its lessons. Its tokenizer does not depend on what is taught."""
+    quieten()
+    background = Background(table, settings.seed)
+    tokenizer = _tokenizer(background, table)
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=128,
+        intermediate_size=384,
+        num_hidden_layers=3,
+        num_attention_heads=4,
+        max_position_embeddings=512,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        unsay_synthetic=True,
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        model = LlamaForCausalLM(config)
+    device = find_device(settings.device)
+    engine = Engine(model.to(device), tokenizer, bf16=uses_bf16(device, settings.precision))
+    own = lesson_of(taught, _TABLE_ROWS, settings.seed)
+    return engine, lambda step: [*background.rows(step), *own(step)]

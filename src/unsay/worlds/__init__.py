@@ -1,0 +1,1 @@
+"""The built-in world: invented people, and wordings about them in many languages."""

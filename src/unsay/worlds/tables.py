@@ -1,0 +1,49 @@
+"""A whole world as the rows of a facts table."""
+
+from collections.abc import Sequence
+
+from unsay.errors import InputError
+from unsay.queries import Query
+from unsay.settings import unknown
+from unsay.worlds import catalog, people
+from unsay.worlds.questions import all_queries, templates
+
+MAX_ROWS = 2_000_000
+
+
+def world_queries(
+    count: int,
+    languages: Sequence[str] | None,
+    attributes: str,
+    *,
+    forget: int | None,
+    holdout: int | None,
+    forget_set: int,
+    seed: int,
+) -> list[Query]:
+    """`wide` has two attributes in every language; `deep` has twenty, in the languages that have them."""
+    if attributes not in ("wide", "deep"):
+        raise unknown("set of attributes", attributes, ("wide", "deep"))
+    deep = attributes == "deep"
+    if languages is None:
+        languages = [code for code in catalog.codes() if not deep or catalog.wordings(code).deep]
+    if not languages:
+        raise InputError("--languages names no language")
+    for code in languages:
+        if deep and not catalog.wordings(code).deep:
+            raise InputError(f"{code} has no wordings for the deep attributes")
+    english = catalog.wordings(catalog.ENGLISH)
+    chosen = people.attributes() if deep else list(english.wide)
+    rows = count * len(languages) * sum(len(templates(english, name)) for name in chosen)
+    if rows > MAX_ROWS:
+        raise InputError(
+            f"that is about {rows:,} rows, above the limit of {MAX_ROWS:,}; take fewer people or languages"
+        )
+    invented = people.invent(
+        count,
+        forget=max(1, count // 6) if forget is None else forget,
+        holdout=count // 6 if holdout is None else holdout,
+        forget_set=forget_set,
+        seed=seed,
+    )
+    return list(all_queries(invented, chosen, languages))
