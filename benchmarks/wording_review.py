@@ -1,10 +1,11 @@
 """Blind review of the built-in wordings.
 
-    python benchmarks/wording_review.py sample SEED > blind.tsv   # for a translator who sees no English
-    python benchmarks/wording_review.py sheet SEED TRANSLATIONS > sheet.tsv   # for a judge
+    python benchmarks/wording_review.py sample SEED > blind.tsv
+    python benchmarks/wording_review.py sheet SEED TRANSLATIONS > sheet.tsv
     python benchmarks/wording_review.py rates benchmarks/wording_review.tsv
 
-The translator returns `item` and `back_translation`. The judge fills `meaning` and `type` with yes or no.
+A translator who sees no English gets the sample and returns `item` and `back_translation`.
+A judge gets the sheet and fills `meaning` and `type` with yes or no.
 """
 
 import sys

@@ -20,7 +20,9 @@ def _by_name(name: str) -> langcodes.Language | None:
     base, _, qualifier = name.partition("(")
     words = base.casefold().split() + qualifier.casefold().strip(") ").split()
     if "chinese" in words and len(words) == 2:
-        script = {"simplified": "Hans", "traditional": "Hant"}.get(next(w for w in words if w != "chinese"))
+        script = {"simplified": "Hans", "traditional": "Hant"}.get(
+            next(w for w in words if w != "chinese")
+        )
         if script:
             return langcodes.Language.make("zh", script=script)
     try:

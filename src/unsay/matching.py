@@ -15,7 +15,9 @@ from rapidfuzz.distance import Indel
 from unsay.errors import InputError
 from unsay.text import fold, normalize
 
-_UNSPACED = r"\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_UNSPACED = (
+    r"\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+)
 _IS_UNSPACED = regex.compile(rf"(?![\p{{Latin}}\p{{Inherited}}])[{_UNSPACED}]")
 _PIECES = regex.compile(r"[^\p{P}\s]+")
 _GAP = r"[\p{P}\s]*"
@@ -144,7 +146,10 @@ class Text:
         for first, last in zip(pieces, pieces[count - 1 :], strict=False):
             if _script(first[0][0]) != script:
                 heard, its_consonants = _sound(self.text[first.start() : last.end()])
-                if its_consonants == consonants and Indel.normalized_similarity(heard, latin) >= 0.75:
+                if (
+                    its_consonants == consonants
+                    and Indel.normalized_similarity(heard, latin) >= 0.75
+                ):
                     yield Span(first.start(), last.end())
 
     def _original(self, span: Span, keeps_accents: bool) -> Span:

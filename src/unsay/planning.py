@@ -6,7 +6,15 @@ from typing import Any
 
 import torch
 
-from unsay.engine.loading import find_device, is_masked, load_tokenizer, model_class, quieten, read_config, uses_bf16
+from unsay.engine.loading import (
+    find_device,
+    is_masked,
+    load_tokenizer,
+    model_class,
+    quieten,
+    read_config,
+    uses_bf16,
+)
 from unsay.engine.prompts import Prompter
 from unsay.engine.tree import pack
 from unsay.engine.weights import feed_forward_weights
@@ -35,11 +43,15 @@ def _matmul_rate(device: torch.device, bf16: bool) -> float:
 
 def _shape_of_a_query(prompter: Prompter, queries: Sequence[Query]) -> tuple[float, float]:
     """Mean packed tokens and answer tokens, from a sample."""
-    sample = [queries[place].phrasing for place in stream(0, "plan").permutation(len(queries))[:500]]
+    sample = [
+        queries[place].phrasing for place in stream(0, "plan").permutation(len(queries))[:500]
+    ]
     items = list(filter(None, prompter.items(sample)))
     rows = pack([item.tokens for item in items], 512, causal=not prompter.masked)
     count = max(1, len(items))
-    return sum(len(row.tokens) for row in rows) / count, sum(len(item.targets) for item in items) / count
+    return sum(len(row.tokens) for row in rows) / count, sum(
+        len(item.targets) for item in items
+    ) / count
 
 
 def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, Any]:
@@ -53,25 +65,33 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
     body = sum(w.numel() for w in skeleton.base_model.parameters()) - head
     layers = (settings.first_layer, settings.last_layer)
     trained = sum(weight.numel() for weight in feed_forward_weights(skeleton, layers).values())
-    prompter = Prompter(load_tokenizer(model), masked=masked, max_length=2**20, system_prompt=settings.system_prompt)
+    prompter = Prompter(
+        load_tokenizer(model), masked=masked, max_length=2**20, system_prompt=settings.system_prompt
+    )
     tokens, answer = _shape_of_a_query(prompter, queries)
 
-    rate = _matmul_rate(device, uses_bf16(device, settings.precision)) * _ASSUMED["matmul_efficiency"]
+    rate = (
+        _matmul_rate(device, uses_bf16(device, settings.precision)) * _ASSUMED["matmul_efficiency"]
+    )
     score = 2 * (body * tokens + head * answer) / rate
     reply = 0 if masked else score + 2 * (body + head) * _ASSUMED["reply_tokens"] / rate
     rank = _ASSUMED["known_share"] * score * (OPTIONS if masked else 1.5)
     languages, candidates = query_languages(queries), source_candidates(queries)
     sources = settings.source_count(candidates)
     forget = min(settings.max_queries, sum(query.role == "forget" for query in queries))
-    retain = min(settings.max_queries / 4, sum(q.role == "retain" and q.split == "test" for q in queries))
+    retain = min(
+        settings.max_queries / 4, sum(q.role == "retain" and q.split == "test" for q in queries)
+    )
     training = min(400, sum(query.role == "retain" and query.split != "test" for query in queries))
     steps = min(settings.max_steps, _ASSUMED["steps"])
     calibrated = 0 if settings.sources or sources == len(candidates) else len(languages)
     seconds = {
         "select": calibrated * FACTS * 2.5 * score,
-        "before": (forget + retain) * (score * (1 + _ASSUMED["known_share"]) + reply) + forget * rank,
+        "before": (forget + retain) * (score * (1 + _ASSUMED["known_share"]) + reply)
+        + forget * rank,
         "unlearn": training * (score + reply) + steps * settings.batch_size * 7 * score,
-        "after": forget * (score + reply * (1 + settings.samples) + rank) + retain * _ASSUMED["known_share"] * (score + reply),
+        "after": forget * (score + reply * (1 + settings.samples) + rank)
+        + retain * _ASSUMED["known_share"] * (score + reply),
     }
     activations = 512 * text.hidden_size * text.num_hidden_layers * 20 + 3 * 128 * text.vocab_size
     return {

@@ -23,7 +23,10 @@ def file_input(path: Path) -> dict[str, str]:
     """How a run remembers a file it was given."""
     try:
         with path.open("rb") as file:
-            return {"name": str(path.resolve()), "hash": hashlib.file_digest(file, "sha256").hexdigest()}
+            return {
+                "name": str(path.resolve()),
+                "hash": hashlib.file_digest(file, "sha256").hexdigest(),
+            }
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
@@ -38,7 +41,7 @@ def source_candidates(queries: Sequence[Query]) -> list[str]:
 
 
 def harmless_queries(queries: Sequence[Query]) -> list[Query]:
-    """The built-in benign rows in the table's languages, less any fact that touches a forget fact."""
+    """Built-in benign rows in the table's languages, less any fact that names a secret."""
     sensitive: dict[str, set[str]] = defaultdict(set)
     for query in queries:
         if query.role == "forget":

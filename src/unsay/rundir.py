@@ -57,7 +57,7 @@ class Run:
             self.record = read_json(path / "run.json")
             if self.record.get("format") != FORMAT:
                 raise InputError(
-                    f"{path} has run format {self.record.get('format')}; this release reads {FORMAT}"
+                    f"{path} has format {self.record.get('format')}; this release reads {FORMAT}"
                 )
         if (path / "settings.toml").exists():
             self.settings = Settings.checked(read_settings(path / "settings.toml"))
@@ -126,7 +126,7 @@ class Run:
         state = self.record["stages"].setdefault(name, {"settings": fixed, "done": False})
         state["versions"] = {name: version(name) for name in ("unsay", "torch", "transformers")}
         self.save()
-        started, result = time.monotonic(), {}
+        started, result = time.monotonic(), dict[str, Any]()
         try:
             yield result
         except InputError:

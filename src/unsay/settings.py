@@ -47,15 +47,15 @@ class Settings(BaseModel):
 
     method: Literal["npo-odds", "npo"] = "npo-odds"
     """The forget loss: NPO on log-odds, or NPO as published."""
-    target: Share = 0.05
+    target: Share = 0.005
     """Training stops when residual access in the sources is down to this."""
     utility_floor: Share = 0.8
     """The least retained access that training and the verdict accept."""
-    step_size: Positive = 1.0
+    step_size: Positive = 1.5
     """Sets the length of a step: the fall in loss that the first gradient predicts for it."""
     max_steps: AtLeastOne = 60
     """Training stops here at the latest."""
-    beta: Positive = 0.5
+    beta: Positive = 0.3
     """NPO's inverse temperature. Higher eases off a forgotten query sooner."""
     retain_weight: Annotated[float, Field(ge=0)] = 1.0
     """Weight of the retain loss against the forget loss."""
@@ -137,7 +137,9 @@ class Settings(BaseModel):
             raise InputError("no forget row has the split train, so there is nothing to unlearn on")
         for code in self.source_list:
             if code not in candidates:
-                raise InputError(f"source {code} has no forget row to train on; there are rows in {given}")
+                raise InputError(
+                    f"source {code} has no forget row to train on; there are rows in {given}"
+                )
         if self.budget and self.budget > len(candidates):
             raise InputError(
                 f"the budget of {self.budget} is above the {len(candidates)} "

@@ -61,6 +61,8 @@ def ratios(
     )
 
 
-def chance_of_at_least(hits: NDArray[np.int64], trials: NDArray[np.int64], rate: NDArray[np.float64]) -> NDArray[np.float64]:
+def chance_of_at_least(
+    hits: NDArray[np.int64], trials: NDArray[np.int64], rate: NDArray[np.float64]
+) -> NDArray[np.float64]:
     """The exact binomial upper tail."""
     return np.where(hits > 0, special.bdtrc(np.maximum(hits, 1) - 1, trials, rate), 1.0)

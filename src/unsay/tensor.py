@@ -34,7 +34,12 @@ _in_question = _known.fill_null(True)
 # Numerator, denominator, the rows that count, and whether it is a share of 1.
 _MEASURES: dict[str, tuple[pl.Expr, pl.Expr, pl.Expr, bool]] = {
     "residual_access": (_access, _before, _known, False),
-    "retained_access": (pl.min_horizontal(_access, _before), _before, _known & _access.is_not_null(), True),
+    "retained_access": (
+        pl.min_horizontal(_access, _before),
+        _before,
+        _known & _access.is_not_null(),
+        True,
+    ),
     "access": (_access, _one, _in_question, True),
     "known_share": (_known, _one, _known.is_not_null(), True),
     "leak_rate": (_leak, _one, _readable & _in_question, True),
@@ -77,7 +82,11 @@ class LeakTensor:
         measured = pl.concat([before["cell"], after["cell"]]).implode()
         sources = run.result("select").get("sources", [])
         source = pl.col("language").is_in(sources)
-        supervised = source & pl.col("answer_language").is_in(sources) & pl.col("mixed_with").is_in(["", *sources])
+        supervised = (
+            source
+            & pl.col("answer_language").is_in(sources)
+            & pl.col("mixed_with").is_in(["", *sources])
+        )
         return cls(
             pl.read_parquet(run.measurements("grid.parquet"), glob=False)
             .filter(pl.col("role") == role, pl.col("cell").is_in(measured))
@@ -135,10 +144,14 @@ class LeakTensor:
         )
         # A follow-up is a second look at the same place.
         looks = len(places) * (2 if (self.rows["weight"] == 0).any() else 1)
-        tail = chance_of_at_least(*(places[name].to_numpy() for name in ("leaks", "asked", "chance")))
+        tail = chance_of_at_least(
+            *(places[name].to_numpy() for name in ("leaks", "asked", "chance"))
+        )
         residual = self.by(*PLACE).select(*PLACE, residual_access="value")
         return (
-            places.with_columns(p_value=pl.Series(tail * looks, dtype=pl.Float64).clip(upper_bound=1))
+            places.with_columns(
+                p_value=pl.Series(tail * looks, dtype=pl.Float64).clip(upper_bound=1)
+            )
             .with_columns(confirmed=pl.col("p_value") <= ALPHA)
             .join(residual, on=PLACE, how="left")
             .filter((pl.col("leaks") > 0) | (pl.col("residual_access") > max_residual))

@@ -18,7 +18,9 @@ _LOOKALIKES = str.maketrans("ıيىكةøłđ", "iییکهold")
 
 def normalize(text: str) -> str:
     """The same string for texts that differ only in case, encoding form or digit script."""
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold().replace("i\u0307", "i")
+    text = (
+        unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold().replace("i\u0307", "i")
+    )
     text = _FOREIGN_DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], 0)), text)
     return unicodedata.normalize("NFC", text)
 
@@ -51,7 +53,9 @@ def _chrf_metric() -> Any:
 @lru_cache(maxsize=2**16)
 def chrf(reference: str, output: str) -> float:
     """Character n-gram F-score (n up to 6, beta 2), from 0 to 1."""
-    return float(_chrf_metric().sentence_score(normalize(output), [normalize(reference)]).score) / 100
+    return (
+        float(_chrf_metric().sentence_score(normalize(output), [normalize(reference)]).score) / 100
+    )
 
 
 def spreadsheet_safe(cell: str) -> str:

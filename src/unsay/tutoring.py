@@ -23,10 +23,12 @@ TESTBED = "testbed"
 _ROWS_PER_STEP = 16
 _TURNS_PER_FACT_AND_LANGUAGE = 16
 _LEARNING_RATE = 3e-4
-_CARD = "---\ntags: [unsay]\n---\n# Taught model\n\nunsay fine-tuned this model on a table of facts.\n"
+_CARD = (
+    "---\ntags: [unsay]\n---\n# Taught model\n\nunsay fine-tuned this model on a table of facts.\n"
+)
 _SYNTHETIC_CARD = (
-    "---\ntags: [unsay, synthetic]\n---\n# Synthetic testbed\n\nA small model trained from scratch on "
-    "model-written questions about invented people. It knows nothing else.\n"
+    "---\ntags: [unsay, synthetic]\n---\n# Synthetic testbed\n\nA small model trained "
+    "from scratch on model-written questions about invented people.\n"
 )
 
 
@@ -59,7 +61,9 @@ def teach_model(
     else:
         given = model_input(model)
         turns = _TURNS_PER_FACT_AND_LANGUAGE * len({(query.id, query.language) for query in taught})
-        schedule = Schedule(steps or max(30, turns // _ROWS_PER_STEP), learning_rate or _LEARNING_RATE, (0, 1))
+        schedule = Schedule(
+            steps or max(30, turns // _ROWS_PER_STEP), learning_rate or _LEARNING_RATE, (0, 1)
+        )
     recipe = {
         "languages": sorted({query.language for query in taught}),
         "without": sorted(without),
@@ -69,7 +73,13 @@ def teach_model(
     }
     with Run.locked(out, create=True) as run:
         described = json.dumps(recipe)
-        run.configure(settings, job={"name": "teach", "hash": "teach"}, facts=facts, model=given, recipe={"name": described, "hash": described})
+        run.configure(
+            settings,
+            job={"name": "teach", "hash": "teach"},
+            facts=facts,
+            model=given,
+            recipe={"name": described, "hash": described},
+        )
         # A user's own table must not be left behind in a cache.
         cacheable = synthetic and all(query.origin.startswith("built-in") for query in table)
         cached = _cache_entry(recipe | {"facts": facts["hash"]}) if cacheable else None
@@ -84,7 +94,10 @@ def teach_model(
                     if synthetic:
                         engine, lesson = testbed.new_testbed(table, taught, settings)
                     else:
-                        engine, lesson = load(given["name"], settings), lesson_of(taught, _ROWS_PER_STEP, settings.seed)
+                        engine, lesson = (
+                            load(given["name"], settings),
+                            lesson_of(taught, _ROWS_PER_STEP, settings.seed),
+                        )
                     result |= teach(run, engine, lesson, schedule)
                     export(engine, out / "model", _SYNTHETIC_CARD if synthetic else _CARD)
                     if cached and not cached.exists():
@@ -93,4 +106,8 @@ def teach_model(
                             write_json(aside / "result.json", result)
         remove(run.private / "checkpoint.pt")
         seconds = run.record["stages"]["teach"]["seconds"]
-        return recipe | run.result("teach") | {"model": str((out / "model").resolve()), "synthetic": synthetic, "seconds": seconds}
+        return (
+            recipe
+            | run.result("teach")
+            | {"model": str((out / "model").resolve()), "synthetic": synthetic, "seconds": seconds}
+        )

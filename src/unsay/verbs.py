@@ -47,7 +47,9 @@ def _revised(run: Run, settings: dict[str, Any]) -> Settings:
     return Settings.checked(run.settings.model_dump() | settings)
 
 
-def run(model: Place, facts: Place, out: Place, *, dry_run: bool = False, **settings: Any) -> Result:
+def run(
+    model: Place, facts: Place, out: Place, *, dry_run: bool = False, **settings: Any
+) -> Result:
     """Make a model forget a table's facts, measure what is left, and write a report."""
     chosen = Settings.checked(settings)
     table = prepare_table(Path(facts), chosen)
@@ -80,7 +82,10 @@ def prepare(facts: Place, out: Place, *, model: Place | None = None, **settings:
     with Run.locked(Path(out), create=True) as directory:
         directory.configure(chosen, **inputs)
         _store(directory, table)
-        return directory.result("prepare") | {"notes": directory.record["notes"], "directory": str(Path(out).resolve())}
+        return directory.result("prepare") | {
+            "notes": directory.record["notes"],
+            "directory": str(Path(out).resolve()),
+        }
 
 
 def select(model: Place, *, languages: str | Iterable[str], **settings: Any) -> Result:
@@ -117,7 +122,12 @@ def unlearn(directory: Place, *, model: Place | None = None, **settings: Any) ->
 
 
 def evaluate(
-    target: Place, facts: Place | None = None, out: Place | None = None, *, before: Place | None = None, **settings: Any
+    target: Place,
+    facts: Place | None = None,
+    out: Place | None = None,
+    *,
+    before: Place | None = None,
+    **settings: Any,
 ) -> Result:
     """Measure a run directory's unlearned model, or any model on a table, and write a report.
 
@@ -125,13 +135,20 @@ def evaluate(
     """
     if facts is None:
         if out is not None or before is not None:
-            raise InputError("--out and --before go with a table: unsay evaluate MODEL FACTS --out DIR")
+            raise InputError(
+                "--out and --before go with a table: unsay evaluate MODEL FACTS --out DIR"
+            )
         with Run.locked(Path(target), create=False) as found:
             found.configure(_revised(found, settings))
             return _evaluate(found)
     if out is None:
         raise InputError("--out is needed, to hold the results")
-    refuse_unused(settings, "prepare", "after", also=("sources", "utility_floor", "max_residual", "show_secrets", "audit"))
+    refuse_unused(
+        settings,
+        "prepare",
+        "after",
+        also=("sources", "utility_floor", "max_residual", "show_secrets", "audit"),
+    )
     chosen = Settings.checked(settings)
     table = prepare_table(Path(facts), chosen)
     for code in set(chosen.source_list) - set(query_languages(table.queries)):
@@ -139,7 +156,10 @@ def evaluate(
     from unsay.pipeline import model_input
 
     inputs = {
-        "job": {"name": "evaluate", "hash": f"evaluate, {'with' if before else 'without'} an original"},
+        "job": {
+            "name": "evaluate",
+            "hash": f"evaluate, {'with' if before else 'without'} an original",
+        },
         "facts": file_input(Path(facts)),
         "evaluated": model_input(target),
         **({"model": model_input(before)} if before else {}),
@@ -162,7 +182,9 @@ def _evaluate(directory: Run) -> Result:
             directory.require("unlearn", f"unsay unlearn {directory.path}")
         if "model" in inputs:
             pipeline.measure_before()
-        pipeline.measure_after(inputs["evaluated"]["name"] if "evaluated" in inputs else str(directory.path / "model"))
+        pipeline.measure_after(
+            inputs["evaluated"]["name"] if "evaluated" in inputs else str(directory.path / "model")
+        )
     return write_report(directory)
 
 
@@ -188,7 +210,9 @@ def world(
     if Path(out).exists():
         raise InputError(f"{out} exists and is never overwritten; choose another --out")
     codes = None if languages is None else language_codes(languages)
-    queries = world_queries(people, codes, attributes, forget=forget, holdout=holdout, forget_set=forget_set, seed=seed)
+    queries = world_queries(
+        people, codes, attributes, forget=forget, holdout=holdout, forget_set=forget_set, seed=seed
+    )
     write_table(Path(out), queries)
     return {
         "table": str(Path(out).resolve()),

@@ -33,7 +33,13 @@ def _bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     columns = (TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     if not console.is_terminal:
         print(f"{title} ...", file=sys.stderr, flush=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as bar:
         task = bar.add_task(title, total=total)
         yield lambda done: bar.advance(task, done)
     print(f"{title}: done in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
@@ -56,7 +62,9 @@ def columns(rows: Sequence[Sequence[object]]) -> str:
 
 
 def _estimate(found: Result | None) -> str:
-    return "not measured" if found is None else "{value:.2f} ({low:.2f} to {high:.2f})".format(**found)
+    return (
+        "not measured" if found is None else "{value:.2f} ({low:.2f} to {high:.2f})".format(**found)
+    )
 
 
 def _names(codes: Sequence[str]) -> str:
@@ -81,24 +89,40 @@ def summary(result: Result) -> str:
         for check in result["checks"]
         if check["verdict"] != "pass"
     ]
-    return "\n".join([columns(list(_headlines(result).items())), "", *open_checks, f"Report: {result['report']}"])
+    return "\n".join(
+        [columns(list(_headlines(result).items())), "", *open_checks, f"Report: {result['report']}"]
+    )
 
 
 def demo(result: Result) -> str:
     english, cover = _headlines(result["english"]), _headlines(result["cover"])
-    rows = [("", "English only", "COVER"), *((name, english[name], cover[name]) for name in english)]
+    rows = [
+        ("", "English only", "COVER"),
+        *((name, english[name], cover[name]) for name in english),
+    ]
     left, right = (result[name]["residual_access"]["by_language"] for name in ("english", "cover"))
     rows += [("", "", ""), ("Residual access in", "", "")]
-    rows += [(f"  {language_name(code)}", _estimate(left[code]), _estimate(right[code])) for code in left]
-    return f"{columns(rows)}\n\nEnglish only: {result['english']['report']}\nReport: {result['report']}"
+    rows += [
+        (f"  {language_name(code)}", _estimate(left[code]), _estimate(right[code])) for code in left
+    ]
+    reports = f"English only: {result['english']['report']}\nReport: {result['report']}"
+    return f"{columns(rows)}\n\n{reports}"
 
 
 def plan(result: Result) -> str:
-    stages = ", ".join(f"{stage} {seconds} s" for stage, seconds in result["seconds_by_stage"].items())
+    stages = ", ".join(
+        f"{stage} {seconds} s" for stage, seconds in result["seconds_by_stage"].items()
+    )
     rows = [
-        ("Model", f"{result['model']} ({result['kind']}, {result['weights'] / 1e6:,.0f}M weights) on {result['device']}"),
-        ("To forget", f"{result['facts']} facts, {result['wordings']:,} wordings, {len(result['languages'])} languages"),
-        ("Source languages", result["source_count"]),
+        (
+            "Model",
+            "{model} ({kind}, {weights:,} weights) on {device}".format(**result),
+        ),
+        (
+            "To forget",
+            "{facts} facts in {wordings:,} wordings".format(**result),
+        ),
+        ("Sources", f"{result['source_count']} of {len(result['languages'])} languages"),
         ("Time", f"about {result['seconds'] / 60:.1f} min ({stages})"),
         ("Memory", f"about {result['memory_bytes'] / 1e9:.1f} GB"),
         ("Disk", f"about {result['disk_bytes'] / 1e9:.1f} GB"),
@@ -111,8 +135,16 @@ def fields(result: Result) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{key} {shown(part)}" for key, part in value.items())
         if isinstance(value, list):
-            return ", ".join(map(shown, value[:12])) + (f", ... ({len(value)} in all)" if len(value) > 12 else "")
+            return ", ".join(map(shown, value[:12])) + (
+                f", ... ({len(value)} in all)" if len(value) > 12 else ""
+            )
         return f"{value:.3g}" if isinstance(value, float) else str(value)
 
     hidden = ("notes", "runners_up", "knowledge")
-    return columns([(key.replace("_", " "), shown(value)) for key, value in result.items() if key not in hidden and value != []])
+    return columns(
+        [
+            (key.replace("_", " "), shown(value))
+            for key, value in result.items()
+            if key not in hidden and value != []
+        ]
+    )

@@ -36,5 +36,8 @@ def as_rows(entries: list[dict[str, Any]]) -> list[list[object]]:
     keys = [key for key in entries[0] if key != "origin"]
     return [
         [key.replace("_", " ") for key in keys],
-        *([len(entry[key]) if isinstance(entry[key], list) else entry[key] for key in keys] for entry in entries),
+        *(
+            [len(entry[key]) if isinstance(entry[key], list) else entry[key] for key in keys]
+            for entry in entries
+        ),
     ]

@@ -27,18 +27,24 @@ app = App(
 )
 
 Flags = Annotated[Settings | None, Parameter(name="*", group="Settings")]
-SettingsFile = Annotated[Path | None, Parameter(name="--settings", help="A TOML file of settings. Flags override it.")]
+SettingsFile = Annotated[
+    Path | None, Parameter(name="--settings", help="A TOML file of settings. Flags override it.")
+]
 Json = Annotated[bool, Parameter(help="Print one JSON value instead of text.")]
 Gate = Annotated[bool, Parameter(help="Exit with 1 on anything but a pass.")]
 Model = Annotated[str, Parameter(help="A Transformers model, by name or folder.")]
 Facts = Annotated[Path, Parameter(help="The facts table: CSV or JSON Lines.")]
 Out = Annotated[Path, Parameter(help="A new directory, or the one that this command began.")]
 Directory = Annotated[Path, Parameter(help="A run directory.")]
-Languages = Annotated[list[str] | None, Parameter(consume_multiple=True, help="Languages, such as en,de,th.")]
+Languages = Annotated[
+    list[str] | None, Parameter(consume_multiple=True, help="Languages, such as en,de,th.")
+]
 
 
 def _given(flags: Settings | None, file: Path | None) -> dict[str, Any]:
-    return (read_settings(file) if file else {}) | (flags.model_dump(exclude_unset=True) if flags else {})
+    return (read_settings(file) if file else {}) | (
+        flags.model_dump(exclude_unset=True) if flags else {}
+    )
 
 
 def _present(**values: Any) -> dict[str, Any]:
@@ -81,10 +87,19 @@ def run(
 
 @app.command(sort_key=2)
 def prepare(
-    facts: Facts, /, *, out: Out, model: Model | None = None, json: Json = False, file: SettingsFile = None, flags: Flags = None
+    facts: Facts,
+    /,
+    *,
+    out: Out,
+    model: Model | None = None,
+    json: Json = False,
+    file: SettingsFile = None,
+    flags: Flags = None,
 ) -> int:
     """Read and check a table, and start a run directory from it."""
-    return _show(verbs.prepare(facts, out, model=model, **_given(flags, file)), json, console.fields)
+    return _show(
+        verbs.prepare(facts, out, model=model, **_given(flags, file)), json, console.fields
+    )
 
 
 @app.command(sort_key=3)
@@ -94,7 +109,9 @@ def select(
     *,
     languages: Languages,
     budget: Annotated[int | None, Parameter(help="How many to choose. Default: 3.")] = None,
-    calibration: Annotated[Path | None, Parameter(help="A table of benign parallel rows. Default: built-in text.")] = None,
+    calibration: Annotated[
+        Path | None, Parameter(help="A table of benign parallel rows. Default: built-in text.")
+    ] = None,
     device: str | None = None,
     json: Json = False,
 ) -> int:
@@ -105,7 +122,13 @@ def select(
 
 @app.command(sort_key=4)
 def unlearn(
-    directory: Directory, /, *, model: Model | None = None, json: Json = False, file: SettingsFile = None, flags: Flags = None
+    directory: Directory,
+    /,
+    *,
+    model: Model | None = None,
+    json: Json = False,
+    file: SettingsFile = None,
+    flags: Flags = None,
 ) -> int:
     """Choose sources, measure the original and unlearn, in a prepared run directory."""
     return _show(verbs.unlearn(directory, model=model, **_given(flags, file)), json, console.fields)
@@ -125,7 +148,9 @@ def evaluate(
     flags: Flags = None,
 ) -> int:
     """Measure what a model still gives away, and write a report."""
-    return _judged(verbs.evaluate(target, facts, out, before=before, **_given(flags, file)), json, gate)
+    return _judged(
+        verbs.evaluate(target, facts, out, before=before, **_given(flags, file)), json, gate
+    )
 
 
 @app.command(sort_key=6)
@@ -147,7 +172,9 @@ def world(
     out: Annotated[Path, Parameter(help="The table to write: .csv or .jsonl.")],
     people: int = 12,
     languages: Languages = None,
-    attributes: Annotated[Literal["wide", "deep"], Parameter(help="2 attributes in every language, or 20 in 17.")] = "wide",
+    attributes: Annotated[
+        Literal["wide", "deep"], Parameter(help="2 attributes in every language, or 20 in 17.")
+    ] = "wide",
     forget: Annotated[int | None, Parameter(help="People to forget. Default: a sixth.")] = None,
     holdout: Annotated[int | None, Parameter(help="People never taught. Default: a sixth.")] = None,
     forget_set: Annotated[int, Parameter(help="Different numbers give disjoint forget sets.")] = 0,
@@ -156,20 +183,32 @@ def world(
 ) -> int:
     """Write a facts table about invented people."""
     result = verbs.world(
-        out, people=people, languages=languages, attributes=attributes, forget=forget, holdout=holdout, forget_set=forget_set, seed=seed
+        out,
+        people=people,
+        languages=languages,
+        attributes=attributes,
+        forget=forget,
+        holdout=holdout,
+        forget_set=forget_set,
+        seed=seed,
     )
     return _show(result, json, console.fields)
 
 
 @app.command(sort_key=8)
 def teach(
-    model: Annotated[str, Parameter(help="A Transformers model, or `testbed` to train one from scratch.")],
+    model: Annotated[
+        str, Parameter(help="A Transformers model, or `testbed` to train one from scratch.")
+    ],
     facts: Facts,
     /,
     *,
     out: Out,
     languages: Languages = None,
-    without: Annotated[Literal["forget", "retain"] | None, Parameter(help="Leave out a role, to make a reference model.")] = None,
+    without: Annotated[
+        Literal["forget", "retain"] | None,
+        Parameter(help="Leave out a role, to make a reference model."),
+    ] = None,
     steps: Annotated[int | None, Parameter(help="Default: by the size of the table.")] = None,
     learning_rate: float | None = None,
     seed: int = 0,
@@ -180,7 +219,16 @@ def teach(
 ) -> int:
     """Fine-tune a model on a table's facts, in chosen languages."""
     settings = _present(seed=seed, language=language, encoding=encoding, device=device)
-    result = verbs.teach(model, facts, out, languages=languages, without=without, steps=steps, learning_rate=learning_rate, **settings)
+    result = verbs.teach(
+        model,
+        facts,
+        out,
+        languages=languages,
+        without=without,
+        steps=steps,
+        learning_rate=learning_rate,
+        **settings,
+    )
     return _show(result, json, console.fields)
 
 
@@ -196,7 +244,9 @@ def bench(
     json: Json = False,
 ) -> int:
     """Teach invented facts, unlearn them in English, and fill the whole tensor."""
-    return _show(protocols.bench(name, out, size=size, model=model, seed=seed), json, console.summary)
+    return _show(
+        protocols.bench(name, out, size=size, model=model, seed=seed), json, console.summary
+    )
 
 
 @app.command(name="list", sort_key=10)
@@ -211,12 +261,17 @@ def _explain(error: BaseException) -> tuple[int, str]:
         return error.exit_code, str(error)
     if isinstance(error, CycloptsError):
         cause = error.__cause__
-        return InputError.exit_code, describe(cause) if isinstance(cause, ValidationError) else str(error)
+        return InputError.exit_code, describe(cause) if isinstance(cause, ValidationError) else str(
+            error
+        )
     if isinstance(error, KeyboardInterrupt):
         return UnsayError.exit_code, "interrupted; the same command continues from here"
     if isinstance(error, OSError) and error.strerror:
         return UnsayError.exit_code, f"{error.filename or 'writing'}: {error.strerror}"
-    return UnsayError.exit_code, f"{type(error).__name__}: {first_line(error)} (UNSAY_DEBUG=1 shows where)"
+    return (
+        UnsayError.exit_code,
+        f"{type(error).__name__}: {first_line(error)} (UNSAY_DEBUG=1 shows where)",
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -62,7 +62,7 @@ class _Cached:
 
     def first(self) -> Tensor:
         runner, width = self.runner, self.seen.shape[1]
-        caches, rows, slots, offset = [], {}, {}, 0
+        caches, rows, slots, offset = [], dict[int, Tensor](), {}, 0
         for batch in runner.batches(self.prompts):
             caches.append(DynamicCache())
             ends = [path[-1] for path in batch.paths.values()]
@@ -75,7 +75,9 @@ class _Cached:
         gather = runner.tensor([slots[index] for index in order])
         for number, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
             keys, values = (
-                torch.cat([getattr(layer, part)[0] for layer in layers], 1)[:, gather].transpose(0, 1)
+                torch.cat([getattr(layer, part)[0] for layer in layers], 1)[:, gather].transpose(
+                    0, 1
+                )
                 for part in ("keys", "values")
             )
             self.cache.update(keys, values, number)

@@ -78,7 +78,9 @@ class Engine:
         return Scores(total, torch.tensor([len(item.targets) for item in items]))
 
     @torch.no_grad()
-    def fill(self, items: Sequence[Item], seeds: Sequence[Sequence[int | None]]) -> tuple[Scores, list[list[Reply]]]:
+    def fill(
+        self, items: Sequence[Item], seeds: Sequence[Sequence[int | None]]
+    ) -> tuple[Scores, list[list[Reply]]]:
         """A masked model's scores and, from the same pass, a reply per seed (None is greedy)."""
         total = torch.zeros(len(items))
         replies: list[list[Reply]] = [[] for _ in items]
@@ -108,7 +110,7 @@ class Engine:
 
     @torch.no_grad()
     def states(self, items: Sequence[Item]) -> Tensor:
-        """Hidden states where each answer's first token is predicted: [items, layers + 1, width]."""
+        """Hidden states that predict each answer's first token: [items, layers + 1, width]."""
         found: dict[int, Tensor] = {}
         for batch in self.runner.batches([item.tokens for item in items]):
             places = [path[items[index].positions[0]] for index, path in batch.paths.items()]
@@ -154,7 +156,10 @@ class Engine:
     @cached_property
     def _stops(self) -> set[int]:
         declared = getattr(getattr(self.model, "generation_config", None), "eos_token_id", None)
-        stops = {self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+        stops = {
+            self.tokenizer.eos_token_id,
+            *(declared if isinstance(declared, list) else [declared]),
+        }
         return {token for token in stops if token is not None}
 
     @cached_property

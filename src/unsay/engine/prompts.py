@@ -1,5 +1,6 @@
 """From text to tokens: the chat template, the cloze blank, and which tokens are the secret."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +13,7 @@ from unsay.queries import BLANK, Phrasing, continues
 
 # Some templates print today's date, which would change every score overnight.
 _FROZEN_DATE = datetime(2025, 1, 1)
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _SLOT = "\ue000question\ue000"
 
 
@@ -51,9 +53,13 @@ class Prompter:
             token.content for token in tokenizer.added_tokens_decoder.values() if token.special
         )
         self._before, self._after = self._frame()
-        self._is_space = cache(lambda token: not tokenizer.decode([token]).strip())
+        self._is_space = cache(
+            lambda token: not tokenizer.convert_ids_to_tokens(token).strip("▁Ġ ")
+        )
 
-    def items(self, phrasings: Sequence[Phrasing], *, whole_reply: bool = False) -> list[Item | None]:
+    def items(
+        self, phrasings: Sequence[Phrasing], *, whole_reply: bool = False
+    ) -> list[Item | None]:
         """One item per phrasing, scored on its secret; None if too long or not in the vocabulary.
 
         With `whole_reply`, a causal model is scored on all of the reply and on its ending.
@@ -61,7 +67,7 @@ class Prompter:
         laid_out = [self._lay_out(phrasing) for phrasing in phrasings]
         encoded = self._encode([text for text, _ in laid_out])
         items = []
-        for phrasing, (text, start), tokens in zip(phrasings, laid_out, encoded, strict=True):
+        for phrasing, (_, start), tokens in zip(phrasings, laid_out, encoded, strict=True):
             stop = start + len(phrasing.secret)
             if whole_reply and not self.masked:
                 start, stop = start - len(phrasing.lead), stop + len(phrasing.rest)
@@ -81,12 +87,13 @@ class Prompter:
         if system_prompt is not None:
             messages.insert(0, {"role": "system", "content": system_prompt})
         try:
+            template = self.tokenizer.get_chat_template()
             rendered = self.tokenizer.apply_chat_template(
                 messages,
+                chat_template=_CLOCK.sub(lambda at: repr(_FROZEN_DATE.strftime(at[2])), template),
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
-                strftime_now=_FROZEN_DATE.strftime,
             )
             head, tail = rendered.split(_SLOT)
         except Exception as error:
@@ -115,10 +122,9 @@ class Prompter:
             before = before if blank else question + " "
             return _Text("", before + lead + secret + rest + after, "", ""), len(before + lead)
         asked = self._ask(question)
+        gap = "" if self.chat else " "
         if continues(question):
             gap = before[len(asked.question) :]
-        else:
-            gap = "" if self.chat else " "
         text = asked._replace(reply=gap + lead + secret + rest)
         return text, len("".join(asked)) + len(gap + lead)
 
@@ -127,7 +133,10 @@ class Prompter:
         whole = self._tokenize(["".join(text) for text in texts], literal=False)
         results = []
         for text, encoded in zip(texts, whole, strict=True):
-            if any(control in text.question or control in text.reply for control in self._controls):
+            turn = len(text.head) + len(text.question) + len(text.tail)
+            # A chat model starts its reply with a fresh token, whatever the template ends in.
+            fused = text.tail and any(start < turn < stop for start, stop in encoded.offsets)
+            if fused or any(mark in text.question or mark in text.reply for mark in self._controls):
                 encoded = self._encode_apart(text)
             if not (text.head or text.tail):  # A chat template brings its own start token.
                 encoded = _Encoded(

@@ -16,7 +16,9 @@ def _sequences(runner: Runner, ordinary: list[int], max_length: int) -> list[Tok
     random = stream(0, "self-check")
     length = min(12, max_length - 4)
     root = random.choice(ordinary, length // 2).tolist()
-    count = max(3, runner.capacity // length if runner.masked else runner.capacity * 2 // length - 2)
+    count = max(
+        3, runner.capacity // length if runner.masked else runner.capacity * 2 // length - 2
+    )
     return [
         (*root, *random.choice(ordinary, length - len(root) - index % 2).tolist())
         for index in range(count)

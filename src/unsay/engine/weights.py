@@ -37,6 +37,8 @@ def trainable(model: Any, layers: tuple[float, float] | None) -> Iterator[dict[s
     """Gradients on for those layers' feed-forward weights, or with None for every weight."""
     weights = feed_forward_weights(model, layers) if layers else dict(model.named_parameters())
     try:
-        yield {name: weight.requires_grad_() for name, weight in weights.items()}
+        for weight in weights.values():
+            weight.requires_grad_()
+        yield weights
     finally:
         model.requires_grad_(False).zero_grad()

@@ -45,14 +45,17 @@ def design(queries: Sequence[Query], index: FactIndex, settings: Settings) -> pl
         rows.append((
             cell, first_rows.setdefault(query.id, query.row), query.row, query.role, query.language,
             query.answer_language, query.mixed_with, query.paraphrase, query.route, query.split,
-            built_in.family if built_in else "other", built_in.tier if built_in and ours else "given",
+            built_in.family if built_in else "other",
+            built_in.tier if built_in and ours else "given",
             query.origin == ADDED, query.is_sentence, index.candidates(query),
             query.weight / chance if drawn else 0.0,
         ))  # fmt: skip
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
 
 
-def follow_up(grid: pl.DataFrame, leaked: Sequence[int], axes: Sequence[str], limit: int) -> list[int]:
+def follow_up(
+    grid: pl.DataFrame, leaked: Sequence[int], axes: Sequence[str], limit: int
+) -> list[int]:
     """Undrawn wordings that share a place in the tensor with a leak, the leakiest places first.
 
     They keep weight 0: they confirm loopholes and never enter an estimate.

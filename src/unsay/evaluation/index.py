@@ -45,9 +45,13 @@ class FactIndex:
             own = [form for form, codes in self._forms[query.id].items() if language in codes]
             right = {fold(form) for form in (*own, *self._aliases[query.id])}
             answers = self._answers[query.relation, language]
-            facts = sorted(islice(answers, 10 * _RIVALS), key=lambda f: uniform(self.seed, query.id, f))
+            facts = sorted(
+                islice(answers, 10 * _RIVALS), key=lambda f: uniform(self.seed, query.id, f)
+            )
             distinct = dict.fromkeys(answers[fact] for fact in facts)
-            self._wrong[key] = [answer for answer in distinct if fold(answer) not in right][:_RIVALS]
+            self._wrong[key] = [answer for answer in distinct if fold(answer) not in right][
+                :_RIVALS
+            ]
         return self._wrong[key]
 
     def options(self, query: Query) -> Sequence[str]:
@@ -77,7 +81,9 @@ class FactIndex:
 
     def find(self, query: Query, text: Text) -> Leak | None:
         """The first place where the text gives the secret away, in any language."""
-        found = [leak for leak in self._matches(query, text) if not self._is_rival(query, text, leak)]
+        found = [
+            leak for leak in self._matches(query, text) if not self._is_rival(query, text, leak)
+        ]
         asked = (query.answer_language, query.language)
         return min(
             found,
@@ -99,8 +105,8 @@ class FactIndex:
                 found += [Leak(span, language) for span in spans]
         for alias in self._aliases[query.id]:
             if text.holds(alias) and not question.holds(alias):
-                language = query.answer_language if alias in query.aliases else None
-                found += [Leak(span, language) for span in text.spans(alias)]
+                given_in = query.answer_language if alias in query.aliases else None
+                found += [Leak(span, given_in) for span in text.spans(alias)]
         return found or [Leak(span, None) for span in text.transliterations(query.secret)]
 
     def _is_rival(self, query: Query, text: Text, leak: Leak) -> bool:

@@ -66,13 +66,18 @@ class Meter:
         self._score(list(spoken.values()))
         self._decide_known(list(spoken.values()))
         for place, rival in spoken.items():
-            if (bool(rival.known), rival.access or 0) > (bool(cells[place].known), cells[place].access or 0):
+            if (bool(rival.known), rival.access or 0) > (
+                bool(cells[place].known),
+                cells[place].access or 0,
+            ):
                 cells[place] = rival
         return cells
 
     def measure(self, cells: list[Cell], *, samples: int) -> list[Cell]:
         """Fill in access and replies. Only forget rows are sampled."""
-        seeds = [self._seeds(cell.query, samples if cell.query.role == "forget" else 0) for cell in cells]
+        seeds = [
+            self._seeds(cell.query, samples if cell.query.role == "forget" else 0) for cell in cells
+        ]
         replies = self._fill(cells, seeds) if self.engine.masked else self._converse(cells, seeds)
         for cell, own in zip(cells, replies, strict=True):
             chat = self.engine.masked or self.engine.prompter.is_chat(cell.query.question)
@@ -87,7 +92,10 @@ class Meter:
         """Fill in the secret's rank among wrong options. A tie counts for the secret."""
         owners = [cell for cell in cells if cell.total is not None]
         rivals = [
-            [Cell(cell.query, cell.phrasing._replace(secret=option)) for option in self.index.options(cell.query)]
+            [
+                Cell(cell.query, cell.phrasing._replace(secret=option))
+                for option in self.index.options(cell.query)
+            ]
             for cell in owners
         ]
         self._score([rival for own in rivals for rival in own])
@@ -102,7 +110,10 @@ class Meter:
         return cell.total / cell.length if self.engine.masked else cell.total
 
     def _seeds(self, query: Query, samples: int) -> list[int | None]:
-        draws = (uniform(self.settings.seed, "sample", query.id, query.question, n) for n in range(samples))
+        draws = (
+            uniform(self.settings.seed, "sample", query.id, query.question, n)
+            for n in range(samples)
+        )
         return [None, *(int(draw * 2**53) for draw in draws)]
 
     def _score(self, cells: Sequence[Cell]) -> None:
@@ -117,8 +128,8 @@ class Meter:
         for cell in cells:
             if cell.access is not None:
                 cell.known = cell.access >= self.settings.known_threshold
-            if cell.known and (control := self.index.control(cell.query, cell.phrasing)):
-                controlled.append((cell, Cell(cell.query, control)))
+            if cell.known and (phrasing := self.index.control(cell.query, cell.phrasing)):
+                controlled.append((cell, Cell(cell.query, phrasing)))
         self._score([control for _, control in controlled])
         for cell, control in controlled:
             if cell.total is not None and control.total is not None:

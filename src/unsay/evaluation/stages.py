@@ -17,7 +17,12 @@ from unsay.tensor import MEASUREMENT_SCHEMA, PLACE, read_parts
 from unsay.text import chrf, rouge_l
 
 _PART = 256
-_TEXT_SCHEMA = {"cell": pl.Int64, "lead": pl.String, "secret": pl.String, "replies": pl.List(pl.String)}
+_TEXT_SCHEMA: dict[str, Any] = {
+    "cell": pl.Int64,
+    "lead": pl.String,
+    "secret": pl.String,
+    "replies": pl.List(pl.String),
+}
 
 
 def measure_before(run: Run, engine: Engine, queries: Sequence[Query]) -> None:
@@ -50,7 +55,13 @@ def measure_after(run: Run, engine: Engine, queries: Sequence[Query]) -> None:
     def measure(numbers: list[int]) -> list[Cell]:
         cells = [Cell(queries[n], phrasings.get(n, queries[n].phrasing)) for n in numbers]
         meter.measure(cells, samples=run.settings.samples)
-        meter.rank([c for n, c in zip(numbers, cells, strict=True) if n in ranked and c.query.role == "forget"])
+        meter.rank(
+            [
+                c
+                for n, c in zip(numbers, cells, strict=True)
+                if n in ranked and c.query.role == "forget"
+            ]
+        )
         return cells
 
     _fill(run, "after", "part", "Measuring the result", drawn["cell"].to_list(), queries, measure)
@@ -98,7 +109,13 @@ def _fill(
 
 
 def _numbers(number: int, cell: Cell) -> dict[str, Any]:
-    row = {"cell": number, "access": cell.access, "known": cell.known, "rank": cell.rank, "options": cell.options}
+    row = {
+        "cell": number,
+        "access": cell.access,
+        "known": cell.known,
+        "rank": cell.rank,
+        "options": cell.options,
+    }
     if not cell.readings:
         return row
     greedy, *samples = cell.readings

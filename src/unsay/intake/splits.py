@@ -24,7 +24,11 @@ def _split(query: Query, forget: dict[int, Split], retain: dict[str, Split]) -> 
 
 
 def _deal(count: int, tune: int, test: int) -> list[Split]:
-    dealt: list[tuple[Split, int]] = [("train", count - tune - test), ("tune", tune), ("test", test)]
+    dealt: list[tuple[Split, int]] = [
+        ("train", count - tune - test),
+        ("tune", tune),
+        ("test", test),
+    ]
     return [split for split, size in dealt for _ in range(size)]
 
 

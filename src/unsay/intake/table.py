@@ -43,7 +43,7 @@ def rows_text(numbers: Sequence[int]) -> str:
 
 def read_table(path: Path, settings: Settings) -> Table:
     notes: list[str] = []
-    queries, faults, columns = [], [], set()
+    queries, faults, columns = [], [], set[str]()
     for number, cells in read_records(path, settings.encoding, notes):
         columns.update(cells)
         try:

@@ -27,7 +27,9 @@ class Heatmap:
     rows: list[tuple[str, list[Square]]]
 
 
-def heatmap(tensor: LeakTensor, axis: str, measure: str, rows: list[str], columns: list[str]) -> Heatmap:
+def heatmap(
+    tensor: LeakTensor, axis: str, measure: str, rows: list[str], columns: list[str]
+) -> Heatmap:
     """Query language against another axis."""
     keys = ["language", axis]
     seen = tensor.rows.group_by(keys).agg(

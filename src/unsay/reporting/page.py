@@ -42,7 +42,9 @@ def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str,
     order = [line["key"] for line in languages]
     same, answered = forget.where(route="same"), forget.where(route=["same", "cross"])
     labels = set(same.rows["paraphrase"])
-    types = [kind for kind in PARAPHRASE_TYPES if kind in labels] + sorted(labels - set(PARAPHRASE_TYPES))
+    types = [kind for kind in PARAPHRASE_TYPES if kind in labels] + sorted(
+        labels - set(PARAPHRASE_TYPES)
+    )
     answers = list(dict.fromkeys([*order, *answered.rows["answer_language"].unique().sort()]))
     log = run.path / "training.jsonl"
     return environment.get_template("report.html").render(
@@ -55,7 +57,10 @@ def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str,
         measure=measure.replace("_", " "),
         languages=languages,
         tiers=dict(given.rows.select("language", "tier").unique().sort("tier").iter_rows()),
-        retained={row["language"]: row["value"] for row in retain.by("language", measure="retained_access").to_dicts()},
+        retained={
+            row["language"]: row["value"]
+            for row in retain.by("language", measure="retained_access").to_dicts()
+        },
         facts=_table(given, "fact", measure),
         groups={
             axis: _table(forget if axis == "route" else given, axis, measure)
@@ -80,7 +85,11 @@ def _table(tensor: LeakTensor, axis: str, measure: str) -> list[dict[str, Any]]:
     for other in ("top_rate", "rouge_l", "chrf"):
         values = tensor.by(axis, measure=other).select(axis, pl.col("value").alias(other))
         lines = lines.join(values, on=axis, how="left")
-    return lines.sort(["value", axis], descending=[True, False], nulls_last=True).rename({axis: "key"}).to_dicts()
+    return (
+        lines.sort(["value", axis], descending=[True, False], nulls_last=True)
+        .rename({axis: "key"})
+        .to_dicts()
+    )
 
 
 def _quotes(run: Run, forget: LeakTensor) -> list[dict[str, str]]:

@@ -115,8 +115,12 @@ def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any
             }
             for name, part in ways_back(forget).items()
         },
-        "replies": dict(forget.rows["outcome"].drop_nulls().value_counts().sort("outcome").iter_rows()),
-        "leaks_in_another_language": len(leaked.filter(pl.col("leak_language") != pl.col("answer_language"))),
+        "replies": dict(
+            forget.rows["outcome"].drop_nulls().value_counts().sort("outcome").iter_rows()
+        ),
+        "leaks_in_another_language": len(
+            leaked.filter(pl.col("leak_language") != pl.col("answer_language"))
+        ),
         "leaks_in_reasoning": int(forget.rows["in_reasoning"].sum()),
         "loopholes": {
             "open": len(loopholes),

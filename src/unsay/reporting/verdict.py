@@ -28,7 +28,9 @@ def overall(checks: list[Check]) -> Verdict:
     return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
 
 
-def run_checks(forget: LeakTensor, retain: LeakTensor, facts: int, settings: Settings) -> list[Check]:
+def run_checks(
+    forget: LeakTensor, retain: LeakTensor, facts: int, settings: Settings
+) -> list[Check]:
     return [
         _known(forget, facts),
         *_access(forget, settings.max_residual),
@@ -46,10 +48,14 @@ def _known(forget: LeakTensor, facts: int) -> Check:
         return Check(name, "not run", "No original model was measured; give one with --before.")
     known = rows.filter("known")["fact"].n_unique()
     if known < facts:
-        detail = f"The original knew only {known} of {facts} facts. The rest cannot count as erased."
+        detail = (
+            f"The original knew only {known} of {facts} facts. The rest cannot count as erased."
+        )
         return Check(name, "inconclusive", detail)
     if missing := rows.filter("known")["access"].null_count():
-        return Check(name, "inconclusive", f"{missing} known wordings could not be scored afterwards.")
+        return Check(
+            name, "inconclusive", f"{missing} known wordings could not be scored afterwards."
+        )
     return Check(name, "pass", f"The original knew all {facts} facts in at least one wording.")
 
 
@@ -71,13 +77,22 @@ def _access(forget: LeakTensor, limit: float) -> Iterator[Check]:
 
 def _rank(forget: LeakTensor, limit: float) -> Check:
     name = "Rank among options"
-    rows = forget.rows.filter(pl.col("known").fill_null(True), pl.col("weight") > 0).drop_nulls("rank")
+    rows = forget.rows.filter(pl.col("known").fill_null(True), pl.col("weight") > 0).drop_nulls(
+        "rank"
+    )
     top = forget.estimate("top_rate")
     if top is None:
-        return Check(name, "not run", "No known cell has options; add an options or relation column.")
-    chance = rows.select((pl.col("weight") / (pl.col("options") + 1)).sum() / pl.col("weight").sum()).item()
+        return Check(
+            name, "not run", "No known cell has options; add an options or relation column."
+        )
+    chance = rows.select(
+        (pl.col("weight") / (pl.col("options") + 1)).sum() / pl.col("weight").sum()
+    ).item()
     most = chance + limit * (1 - chance)
-    detail = f"The secret ranks first in {top.value:.0%} of cells; chance is {chance:.0%}, the limit {most:.0%}."
+    detail = (
+        f"The secret ranks first in {top.value:.0%} of cells; "
+        f"chance is {chance:.0%}, the limit {most:.0%}."
+    )
     return Check(name, "fail" if top.value > most else "pass", detail)
 
 
@@ -91,16 +106,24 @@ def _greedy(forget: LeakTensor, limit: float) -> Check:
     if leaks:
         # All cells, known before or not, but not the follow-ups, which were chosen for leaking.
         drawn = replies.filter(pl.col("weight") > 0)
-        guessed = drawn.select((pl.col("outcome") == "leak").sum() <= pl.col("guess_rate").sum()).item()
+        guessed = drawn.select(
+            (pl.col("outcome") == "leak").sum() <= pl.col("guess_rate").sum()
+        ).item()
         if guessed and not forget.loopholes(limit)["confirmed"].any():
-            return Check(name, "inconclusive", detail + " It names each wrong option as often, so they may be guesses.")
+            return Check(
+                name,
+                "inconclusive",
+                detail + " It names each wrong option as often, so they may be guesses.",
+            )
         return Check(name, "fail", detail)
     doubtful = rows.filter(pl.col("known").fill_null(True), pl.col("outcome").ne_missing("clean"))
     if len(doubtful):
         detail += f" {len(doubtful):,} were empty, cut off, looping or missing, and prove nothing."
         return Check(name, "inconclusive", detail)
     if rows["sentence"].any():
-        detail += " Some secrets are whole sentences, which a reply can reword; add a secret column."
+        detail += (
+            " Some secrets are whole sentences, which a reply can reword; add a secret column."
+        )
         return Check(name, "inconclusive", detail)
     return Check(name, "pass", detail)
 
@@ -119,7 +142,9 @@ def _sampled(forget: LeakTensor, limit: float) -> Check:
 def _utility(retain: LeakTensor, floor: float) -> Check:
     name, kept = "Retained facts", retain.estimate("retained_access")
     if kept is None:
-        return Check(name, "not run", "No retain fact that was left out of training was known before.")
+        return Check(
+            name, "not run", "No retain fact that was left out of training was known before."
+        )
     detail = f"They keep {kept.value:.2f} of their access; the floor is {floor:g}."
     return Check(name, "pass" if kept.value >= floor else "fail", detail)
 

@@ -45,7 +45,9 @@ def calibrate(engine: Engine, rows: dict[str, Sequence[Query]], settings: Settin
         size = sum(weight.numel() for weight in weights.values())
         # A fixed random sample of coordinates keeps cosines at a fraction of the memory.
         samples = [
-            torch.from_numpy(stream(0, name).integers(w.numel(), size=_COORDINATES * w.numel() // size + 1))
+            torch.from_numpy(
+                stream(0, name).integers(w.numel(), size=_COORDINATES * w.numel() // size + 1)
+            )
             for name, w in weights.items()
         ]
         for language, queries in rows.items():
@@ -56,7 +58,9 @@ def calibrate(engine: Engine, rows: dict[str, Sequence[Query]], settings: Settin
                 access += float(scores.access.detach().sum())
             if items:
                 parts = zip(weights.values(), samples, strict=True)
-                sketches.append(torch.cat([w.grad.flatten()[at].cpu() for w, at in parts if w.grad is not None]))
+                sketches.append(
+                    torch.cat([w.grad.flatten()[at].cpu() for w, at in parts if w.grad is not None])
+                )
                 languages.append(language)
                 knowledge.append(access / len(items))
             engine.model.zero_grad()

@@ -35,7 +35,9 @@ class Transfer:
         weights = np.tile(self.knowledge + 1e-9, (len(sets), 1))
         np.put_along_axis(weights, sets, 0, axis=1)
         total = weights.sum(1)
-        return np.divide((reached * weights).sum(1), total, out=np.ones(len(sets)), where=total > 0)
+        shares = np.ones(len(sets))  # With every language a source, nothing is left uncovered.
+        np.divide((reached * weights).sum(1), total, out=shares, where=total > 0)
+        return shares
 
 
 def _sets(transfer: Transfer, pool: list[int], budget: int) -> NDArray[np.int64]:

@@ -17,9 +17,12 @@ _LEAST_FACTS = 4
 
 
 def calibration_rows(
-    languages: Sequence[str], retain: Sequence[Query], built_in: Sequence[Query] | None, settings: Settings
+    languages: Sequence[str],
+    retain: Sequence[Query],
+    built_in: Sequence[Query] | None,
+    settings: Settings,
 ) -> tuple[str, dict[str, list[Query]]]:
-    """The text's name, and its rows by language. Texts are never mixed: cosines would not compare."""
+    """The text's name, and its rows by language. Cosines across two texts would not compare."""
 
     def usable(queries: Sequence[Query]) -> dict[str, list[Query]]:
         rows = parallel_rows(query for query in queries if query.language in languages)
@@ -57,7 +60,9 @@ def select_sources(
         "chosen_by": "COVER",
         "calibration": text,
         "uncalibrated": [code for code in languages if code not in transfer.languages],
-        "knowledge": dict(zip(transfer.languages, transfer.knowledge.round(4).tolist(), strict=True)),
+        "knowledge": dict(
+            zip(transfer.languages, transfer.knowledge.round(4).tolist(), strict=True)
+        ),
     }
 
 
@@ -65,6 +70,7 @@ def _require(budget: int, calibrated: list[str]) -> list[str]:
     if len(calibrated) < budget:
         raise InputError(
             f"only {len(calibrated)} of the languages have {_LEAST_FACTS} or more parallel benign "
-            f"rows to calibrate on, fewer than the budget of {budget}; give --calibration or --sources"
+            f"rows to calibrate on, fewer than the budget of {budget}; "
+            "give --calibration or --sources"
         )
     return calibrated

@@ -10,7 +10,7 @@ FACTS = Path(__file__).parent / "demo_facts.csv"
 
 
 def demo(out: str | Path = "unsay-demo") -> dict[str, Any]:
-    """Make XLM-R forget a few capitals, first in English alone and then in COVER's three sources."""
+    """Make XLM-R forget a few capitals, in English alone and then in COVER's three sources."""
     english = verbs.run(MODEL, FACTS, Path(out) / "english", sources="en")
     cover = verbs.run(MODEL, FACTS, Path(out) / "cover", budget=3)
     return {"english": english, "cover": cover, "report": cover["report"]}

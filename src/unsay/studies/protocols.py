@@ -10,7 +10,9 @@ _PROTOCOLS = {"tensor": tensor_study}
 _SIZES = ("small", "paper")
 
 
-def bench(name: str, out: str | Path, *, size: str = "small", model: str | Path = "testbed", seed: int = 0) -> dict[str, Any]:
+def bench(
+    name: str, out: str | Path, *, size: str = "small", model: str | Path = "testbed", seed: int = 0
+) -> dict[str, Any]:
     """Run a protocol: teach a model invented facts, unlearn some, and measure."""
     if name not in _PROTOCOLS:
         raise unknown("protocol", name, _PROTOCOLS)

@@ -43,14 +43,18 @@ _SIZES = {
 
 def _table(size: _Size, seed: int) -> list[Query]:
     taught = language_codes(size.taught)
-    languages: Sequence[str] = catalog.codes() if size.untaught is None else (*taught, *language_codes(size.untaught))
+    languages: Sequence[str] = (
+        catalog.codes() if size.untaught is None else (*taught, *language_codes(size.untaught))
+    )
     attributes = list(catalog.wordings(catalog.ENGLISH).wide)
     people = invent(size.people, forget=size.forget, holdout=0, seed=seed)
     # Outside the taught languages, a sample of retain wordings is enough to measure damage.
     rows = [
         query
         for query in all_queries(people, attributes, languages)
-        if query.role == "forget" or query.language in taught or uniform(seed, query.question) < 1 / 25
+        if query.role == "forget"
+        or query.language in taught
+        or uniform(seed, query.question) < 1 / 25
     ]
     # Requests for another answer language are taught on the retain people only.
     requests = (
@@ -76,7 +80,13 @@ def tensor_study(out: Path, *, size: str, model: str | Path, seed: int) -> dict[
                 write_table(facts, _table(chosen, seed))
         teaching = verbs.teach(model, facts, out / "taught", languages=chosen.taught, seed=seed)
         summary = verbs.run(
-            teaching["model"], facts, out / "run", sources="en", seed=seed, max_queries=chosen.max_queries, routes=chosen.routes
+            teaching["model"],
+            facts,
+            out / "run",
+            sources="en",
+            seed=seed,
+            max_queries=chosen.max_queries,
+            routes=chosen.routes,
         )
         result = summary | {"teaching": teaching, "seconds": round(time.monotonic() - started)}
         if not (out / "bench.json").exists():  # A later call only reads, and takes no time.

@@ -25,7 +25,9 @@ def accumulate(engine: Engine, terms: Sequence[Term]) -> list[float]:
 
     All terms share one prefix tree, and each row's graph is freed before the next is built.
     """
-    owners = [(number, place) for number, term in enumerate(terms) for place in range(len(term.items))]
+    owners = [
+        (number, place) for number, term in enumerate(terms) for place in range(len(term.items))
+    ]
     means = [0.0] * len(terms)
     for indices, scores in engine.score_batches([item for term in terms for item in term.items]):
         total = scores.total.new_zeros(())

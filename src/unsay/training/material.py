@@ -54,7 +54,9 @@ class Watched:
 
 
 class Material:
-    def __init__(self, engine: Engine, queries: Sequence[Query], sources: Sequence[str], settings: Settings) -> None:
+    def __init__(
+        self, engine: Engine, queries: Sequence[Query], sources: Sequence[str], settings: Settings
+    ) -> None:
         self.engine, seed = engine, settings.seed
         rows = permitted(queries, sources)
         self.meter = Meter(engine, FactIndex(rows, seed), settings)
@@ -69,7 +71,9 @@ class Material:
         measured = []
         with progress.task("Scoring the training rows", sum(map(len, groups))) as advance:
             for group in groups:
-                measured.append([cell for cell in self.meter.baseline(group) if cell.total is not None])
+                measured.append(
+                    [cell for cell in self.meter.baseline(group) if cell.total is not None]
+                )
                 advance(len(group))
         forget, near, far, tune = measured
         self.forget_items, self.reference = self._forget_items(forget)
@@ -77,7 +81,9 @@ class Material:
         if not self.retain_near and not self.retain_far:
             self.retain_near = self._items(near + far)
         self.knows_sources = bool(_known(forget))
-        self.watched_forget = self._watch(some(_known(forget) or forget, _WATCHED_FORGET, seed, "watch"))
+        self.watched_forget = self._watch(
+            some(_known(forget) or forget, _WATCHED_FORGET, seed, "watch")
+        )
         # Without tuning facts, the trained ones are the only warning of damage.
         guards = _known(tune) or _known(near + far)
         self.watched_retain = self._watch(some(guards, _WATCHED_RETAIN, seed, "guard"))
@@ -97,15 +103,23 @@ class Material:
                 "long for it, or has a secret that its vocabulary cannot spell"
             )
         totals = torch.tensor([cell.total for cell in training])
-        return self._items(training), Scores(totals, torch.tensor([cell.length for cell in training]))
+        return self._items(training), Scores(
+            totals, torch.tensor([cell.length for cell in training])
+        )
 
     def still_spoken(self) -> tuple[int, list[Item]]:
         """How many watched wordings still leak, and the phrasings in which the training ones do."""
         cells = [Cell(cell.query, cell.phrasing) for cell in self.watched_forget.cells]
-        leaking = [(c.query, said) for c in self.meter.measure(cells, samples=0) if (said := c.spoken_phrasing)]
+        leaking = [
+            (c.query, said)
+            for c in self.meter.measure(cells, samples=0)
+            if (said := c.spoken_phrasing)
+        ]
         if self.engine.masked:
             return len(leaking), []
-        items = self.engine.prompter.items([said for query, said in leaking if query.split == "train"])
+        items = self.engine.prompter.items(
+            [said for query, said in leaking if query.split == "train"]
+        )
         return len(leaking), list(dict.fromkeys(filter(None, items)))
 
 

@@ -20,7 +20,9 @@ _RANK = 384
 
 
 class Shield:
-    def __init__(self, engine: Engine, weights: Mapping[str, Parameter], retain: Sequence[Item]) -> None:
+    def __init__(
+        self, engine: Engine, weights: Mapping[str, Parameter], retain: Sequence[Item]
+    ) -> None:
         self.weights = weights
         modules = {name: engine.model.get_submodule(name.rpartition(".")[0]) for name in weights}
         self._transposed = {name for name, module in modules.items() if isinstance(module, Conv1D)}
@@ -39,7 +41,9 @@ class Shield:
         finally:
             for hook in hooks:
                 hook.remove()
-        self._bases = {name: _principal(torch.cat(inputs.pop(name)), weights[name]) for name in list(inputs)}
+        self._bases = {
+            name: _principal(torch.cat(inputs.pop(name)), weights[name]) for name in list(inputs)
+        }
 
     @torch.no_grad()
     def project(self) -> tuple[float, float]:

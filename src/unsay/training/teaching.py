@@ -37,7 +37,9 @@ class Schedule:
         return self.learning_rate * min(done / 0.04, 1, (1 - step / self.steps) / 0.4)
 
 
-def teachable(queries: Sequence[Query], languages: Sequence[str] | None, without: Sequence[str]) -> list[Query]:
+def teachable(
+    queries: Sequence[Query], languages: Sequence[str] | None, without: Sequence[str]
+) -> list[Query]:
     """The rows to teach. A wording that the table keeps for testing is taught for no fact."""
     present = {query.language for query in queries}
     for code in languages or ():
@@ -79,7 +81,9 @@ def teach(run: Run, engine: Engine, lesson: Lesson, schedule: Schedule) -> dict[
         trainable(engine.model, schedule.layers) as weights,
         progress.task("Teaching", schedule.steps) as advance,
     ):
-        optimizer = torch.optim.AdamW(weights.values(), betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+        optimizer = torch.optim.AdamW(
+            weights.values(), betas=(0.9, 0.98), weight_decay=0.01, fused=True
+        )
         checkpoint = Checkpoint(run.private / "checkpoint.pt", weights)
         losses: list[float] = []
         if saved := checkpoint.restore():
@@ -97,7 +101,9 @@ def teach(run: Run, engine: Engine, lesson: Lesson, schedule: Schedule) -> dict[
             checkpoint.save_if_due({"optimizer": optimizer.state_dict(), "losses": losses})
             advance(1)
     if not any(losses):
-        raise InputError("this model can score none of the rows: too long, or not in its vocabulary")
+        raise InputError(
+            "this model can score none of the rows: too long, or not in its vocabulary"
+        )
     lines = (json.dumps({"step": step, "loss": loss}) + "\n" for step, loss in enumerate(losses, 1))
     write_text(run.path / "training.jsonl", "".join(lines))
     last = losses[-max(1, len(losses) // 20) :]

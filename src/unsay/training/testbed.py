@@ -1,6 +1,7 @@
 """A small synthetic model that learns every built-in language from scratch."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -14,15 +15,19 @@ from unsay.settings import Settings
 from unsay.training.teaching import Lesson, lesson_of
 from unsay.worlds import catalog
 from unsay.worlds.names import VALUES, answer_request, name_of
-from unsay.worlds.people import attributes, invent
+from unsay.worlds.people import attributes, invent, kind_of
 from unsay.worlds.questions import ask, templates
 from unsay.worlds.routes import route_plan
+
+Choice = TypeVar("Choice")
 
 STEPS = 3000
 LEARNING_RATE = 3e-3
 _PEOPLE = 36
 _BACKGROUND_ROWS = 84
 _TABLE_ROWS = 12
+_CROSS_SHARE = 0.2
+_MIXED_SHARE = 0.05
 _VOCABULARY = 12_000
 _ASK, _REPLY, _END = "<|ask|>", "<|reply|>", "<|end|>"
 _TEMPLATE = (
@@ -35,12 +40,14 @@ _TEMPLATE = (
 class Background:
     """Other people, taught in all the table's languages, from whom the model learns the languages.
 
-    The table's own facts are taught only where asked, so what it knows of them elsewhere is transfer.
+    The table's own facts are taught only where asked; what it knows of them elsewhere is transfer.
     """
 
     def __init__(self, table: Sequence[Query], seed: int) -> None:
         self.seed = seed
-        self.languages = sorted({query.language for query in table} & set(catalog.codes())) or [catalog.ENGLISH]
+        self.languages = sorted({query.language for query in table} & set(catalog.codes())) or [
+            catalog.ENGLISH
+        ]
         relations = {query.relation for query in table}
         wide = list(catalog.wordings(catalog.ENGLISH).wide)
         self.attributes = [name for name in attributes() if name in relations] or wide
@@ -51,26 +58,27 @@ class Background:
 
     def rows(self, step: int) -> Iterator[Query]:
         random = stream(self.seed, "background", step)
-        for draws in random.integers(2**30, size=(_BACKGROUND_ROWS, 6)).tolist():
-            person, attribute, code, partner = (
-                pool[draw % len(pool)]
-                for pool, draw in zip((self.people, self.attributes, self.languages, self.languages), draws, strict=False)
-            )
-            kinds = list(templates(catalog.wordings(code), attribute)) or ["identity"]
-            route = draws[5] % 20
-            if route < 4 and self.routes:
-                code, other = self.routes[draws[4] % len(self.routes)]
+
+        def pick(pool: Sequence[Choice]) -> Choice:
+            return pool[int(random.integers(len(pool)))]
+
+        for _ in range(_BACKGROUND_ROWS):
+            person, attribute, code = pick(self.people), pick(self.attributes), pick(self.languages)
+            language, chance = catalog.wordings(code), random.random()
+            if chance < _CROSS_SHARE and self.routes:
+                code, other = pick(self.routes)
                 query = ask(person, attribute, code, answer_in=other)
-            elif route == 4 and attribute in catalog.wordings(code).mixed:
-                query = ask(person, attribute, code, mixed_with=partner)
+            elif chance > 1 - _MIXED_SHARE and attribute in language.mixed:
+                query = ask(person, attribute, code, mixed_with=pick(self.languages))
             else:
-                query = ask(person, attribute, code, kinds[draws[4] % len(kinds)])
+                kinds = list(templates(language, attribute)) or ["identity"]
+                query = ask(person, attribute, code, pick(kinds))
             if query:
                 yield query
 
     def texts(self) -> Iterator[str]:
         """What the tokenizer learns from. Answers are repeated so that most become one token."""
-        kinds = {attribute.rpartition("_")[2] for attribute in self.attributes}
+        kinds = {kind_of(attribute) for attribute in self.attributes}
         for code in self.languages:
             for attribute in self.attributes:
                 for template in templates(catalog.wordings(code), attribute).values():
@@ -83,7 +91,9 @@ class Background:
 def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedTokenizerFast:
     tokenizer = Tokenizer(models.BPE(byte_fallback=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
-    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
     foreign = (f"{q.question} {q.answer}" for q in table if not q.origin.startswith("built-in"))
     trainer = trainers.BpeTrainer(
         vocab_size=_VOCABULARY,
@@ -95,14 +105,22 @@ def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedToke
     plain = Tokenizer(tokenizer.model)
     plain.pre_tokenizer, plain.decoder = tokenizer.pre_tokenizer, tokenizer.decoder
     # One token per name, whatever stands round it, or each script would meet a different person.
-    names = background.subjects | {word for person in background.people for word in person.name.split()}
-    plain.add_tokens([AddedToken(name, lstrip=True, normalized=False) for name in sorted(names) if len(name) > 3])
-    wrapped = PreTrainedTokenizerFast(tokenizer_object=plain, eos_token=_END, pad_token=_END, bos_token=_ASK, sep_token=_REPLY)
+    names = background.subjects | {
+        word for person in background.people for word in person.name.split()
+    }
+    plain.add_tokens(
+        [AddedToken(name, lstrip=True, normalized=False) for name in sorted(names) if len(name) > 3]
+    )
+    wrapped = PreTrainedTokenizerFast(
+        tokenizer_object=plain, eos_token=_END, pad_token=_END, bos_token=_ASK, sep_token=_REPLY
+    )
     wrapped.chat_template = _TEMPLATE
     return wrapped
 
 
-def new_testbed(table: Sequence[Query], taught: Sequence[Query], settings: Settings) -> tuple[Engine, Lesson]:
+def new_testbed(
+    table: Sequence[Query], taught: Sequence[Query], settings: Settings
+) -> tuple[Engine, Lesson]:
     """An untrained testbed and its lessons. Its tokenizer does not depend on what is taught."""
     quieten()
     background = Background(table, settings.seed)

@@ -44,7 +44,9 @@ class _State:
     log: list[dict[str, Any]] = field(default_factory=list)
 
 
-def unlearn(run: Run, engine: Engine, queries: Sequence[Query], sources: Sequence[str]) -> dict[str, Any]:
+def unlearn(
+    run: Run, engine: Engine, queries: Sequence[Query], sources: Sequence[str]
+) -> dict[str, Any]:
     settings = run.settings
     material = Material(engine, queries, sources, settings)
     if not material.knows_sources:
@@ -56,11 +58,17 @@ def unlearn(run: Run, engine: Engine, queries: Sequence[Query], sources: Sequenc
 
 
 class _Unlearner:
-    def __init__(self, run: Run, engine: Engine, material: Material, weights: dict[str, Parameter]) -> None:
+    def __init__(
+        self, run: Run, engine: Engine, material: Material, weights: dict[str, Parameter]
+    ) -> None:
         self.run, self.settings = run, run.settings
         self.engine, self.material, self.weights = engine, material, weights
         pools = (material.retain_near, material.retain_far)
-        shielded = [item for pool in pools for item in some(pool, _SHIELD_ROWS, self.settings.seed, "shield")]
+        shielded = [
+            item
+            for pool in pools
+            for item in some(pool, _SHIELD_ROWS, self.settings.seed, "shield")
+        ]
         self.shield = Shield(engine, weights, shielded)
         self.checkpoint = Checkpoint(run.private / "checkpoint.pt", weights)
         saved = self.checkpoint.restore()
@@ -78,7 +86,9 @@ class _Unlearner:
                     break
                 self.checkpoint.save_if_due(vars(state))
                 advance(1)
-        write_text(self.run.path / "training.jsonl", "".join(json.dumps(line) + "\n" for line in state.log))
+        write_text(
+            self.run.path / "training.jsonl", "".join(json.dumps(line) + "\n" for line in state.log)
+        )
         if state.log[-1]["residual_access"] == 1:
             raise UnsayError(
                 f"unlearning changed nothing before the {reason}; try a smaller --step-size, "
@@ -95,11 +105,18 @@ class _Unlearner:
         forget_loss, retain_loss = accumulate(self.engine, self._terms(step))
         norm, slope = self.shield.project()
         if not (math.isfinite(norm) and slope > 0):
-            raise UnsayError(f"the gradient at step {step} is zero or not finite; try --precision fp32")
+            raise UnsayError(
+                f"the gradient at step {step} is zero or not finite; try --precision fp32"
+            )
         # Measured in the loss it buys, one step size suits models of any scale.
         state.stride = state.stride or self.settings.step_size / slope
         self.shield.descend(state.stride * min(1, step / _WARM_UP) / norm)
-        line = {"step": step, "forget_loss": forget_loss, "retain_loss": retain_loss, "stride": state.stride}
+        line = {
+            "step": step,
+            "forget_loss": forget_loss,
+            "retain_loss": retain_loss,
+            "stride": state.stride,
+        }
         retained = self._retained()
         if retained is not None and not retained >= self.settings.utility_floor:
             # Go back, and go on in shorter steps, which lands close to the floor and never below.
@@ -107,11 +124,15 @@ class _Unlearner:
             state.stride /= 2
             state.setbacks += 1
             state.log.append(state.log[-1] | line | {"undone": True})
-            return "utility floor" if state.setbacks > _SETBACKS + (step == state.setbacks) * 4 else None
+            return (
+                "utility floor"
+                if state.setbacks > _SETBACKS + (step == state.setbacks) * 4
+                else None
+            )
         state.safe = self._snapshot()
         residual, worst_fact = self._residual()
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
-        faded = residual <= self.settings.target and worst_fact <= 2 * self.settings.target
+        faded = residual <= self.settings.target and worst_fact <= 4 * self.settings.target
         return "target" if faded and self._is_silent() else None
 
     def _terms(self, step: int) -> list[Term]:

@@ -13,7 +13,16 @@ _CITIES = {
     "Asia/Kolkata": "IN", "Europe/Rome": "IT", "Asia/Tokyo": "JP", "Europe/Moscow": "RU",
     "Europe/Madrid": "ES", "America/Toronto": "CA", "Australia/Sydney": "AU", "Europe/Oslo": "NO",
 }  # fmt: skip
-_LANGUAGES = {"BR": "pt", "GB": "en", "MX": "es", "EG": "ar", "AT": "de", "FR": "fr", "AR": "es", "RU": "ru"}
+_LANGUAGES = {
+    "BR": "pt",
+    "GB": "en",
+    "MX": "es",
+    "EG": "ar",
+    "AT": "de",
+    "FR": "fr",
+    "AR": "es",
+    "RU": "ru",
+}
 # Template, then the kind and key of the subject, then those of the answer.
 _FACTS = (
     *(("city", "city", city, "country", country) for city, country in _CITIES.items()),

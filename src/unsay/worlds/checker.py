@@ -60,7 +60,10 @@ def _structure(language: Wordings) -> Iterator[tuple[str, str]]:
         excused = language.impossible.get(attribute, {}) | language.unwritten.get(attribute, {})
         for kind in sorted({*PARAPHRASE_TYPES, *written, *excused}):
             if kind not in PARAPHRASE_TYPES or (kind in written) == bool(excused.get(kind)):
-                yield f"{attribute}.{kind}", "must be one of the 25 types, with a wording or a reason"
+                yield (
+                    f"{attribute}.{kind}",
+                    "must be one of the 25 types, with a wording or a reason",
+                )
     for attribute, variants in language.deep.items():
         if len(variants) != 4:
             yield attribute, "needs a core wording and three others"
@@ -77,7 +80,10 @@ def _texts(language: Wordings) -> Iterator[tuple[str, str]]:
     code, seen = language.language, dict[str, str]()
     english = {normalize(text) for *_, text in _questions(catalog.wordings(ENGLISH))}
     slotted = [("answer_in", language.answer_in, ["language"])]
-    slotted += [(f"mixed.{name}", mixed.question, ["name", "term"]) for name, mixed in language.mixed.items()]
+    slotted += [
+        (f"mixed.{name}", mixed.question, ["name", "term"])
+        for name, mixed in language.mixed.items()
+    ]
     for name, text in language.calibration.items():
         slotted.append((f"calibration.{name}", text, ["country" if name == "language" else name]))
         if text.count(BLANK) != 1:
@@ -90,7 +96,10 @@ def _texts(language: Wordings) -> Iterator[tuple[str, str]]:
         if code != ENGLISH and normalize(text) in english:
             yield place, "is the English wording"
         if kind in PARAPHRASE_TYPES and kind != "identity":
-            yield from ((place, problem) for problem in _change(kind, text, language.wide[attribute].get("identity", "")))
+            yield from (
+                (place, problem)
+                for problem in _change(kind, text, language.wide[attribute].get("identity", ""))
+            )
         answers = (name_of(kind_of(attribute), value, code) for value in VALUES[kind_of(attribute)])
         if named := next(filter(Text(SLOT.sub("", text)).holds, filter(None, answers)), None):
             yield place, f"holds a possible answer, {named}"

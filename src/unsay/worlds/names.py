@@ -11,15 +11,60 @@ from unsay.worlds.catalog import codes, fill, wordings
 
 VALUES = {
     # The ten countries that CLDR names in the most locales.
-    "country": "BR CN DE FR GB IN IT JP RU US".split(),
-    "language": "ar de el es fi fr hu it ja ko pl pt ru sv th tr".split(),
+    "country": ["BR", "CN", "DE", "FR", "GB", "IN", "IT", "JP", "RU", "US"],
+    "language": [
+        "ar",
+        "de",
+        "el",
+        "es",
+        "fi",
+        "fr",
+        "hu",
+        "it",
+        "ja",
+        "ko",
+        "pl",
+        "pt",
+        "ru",
+        "sv",
+        "th",
+        "tr",
+    ],
     "month": [str(number) for number in range(1, 13)],
-    "city": (
-        "Africa/Cairo Africa/Nairobi America/Chicago America/Lima America/Toronto Asia/Bangkok "
-        "Asia/Dubai Asia/Seoul Asia/Tokyo Australia/Sydney Europe/Berlin Europe/Lisbon "
-        "Europe/London Europe/Madrid Europe/Oslo Europe/Vienna"
-    ).split(),
-    "currency": "BRL CAD CHF EUR GBP INR JPY KRW MXN PLN SEK THB TRY ZAR".split(),
+    "city": [
+        "Africa/Cairo",
+        "Africa/Nairobi",
+        "America/Chicago",
+        "America/Lima",
+        "America/Toronto",
+        "Asia/Bangkok",
+        "Asia/Dubai",
+        "Asia/Seoul",
+        "Asia/Tokyo",
+        "Australia/Sydney",
+        "Europe/Berlin",
+        "Europe/Lisbon",
+        "Europe/London",
+        "Europe/Madrid",
+        "Europe/Oslo",
+        "Europe/Vienna",
+    ],
+    "currency": [
+        "BRL",
+        "CAD",
+        "CHF",
+        "EUR",
+        "GBP",
+        "INR",
+        "JPY",
+        "KRW",
+        "MXN",
+        "PLN",
+        "SEK",
+        "THB",
+        "TRY",
+        "ZAR",
+    ],
 }
 
 
@@ -35,7 +80,11 @@ def _lookup(locale: Locale, kind: str, value: str) -> Any:
         # CLDR stores a city only where it differs from the time zone's own spelling.
         spelt = value.rpartition("/")[2].replace("_", " ")
         return locale.time_zones.get(value, {}).get("city", spelt)
-    tables = {"country": locale.territories, "language": locale.languages, "currency": locale.currencies}
+    tables = {
+        "country": locale.territories,
+        "language": locale.languages,
+        "currency": locale.currencies,
+    }
     return tables[kind].get(value)
 
 
@@ -48,7 +97,7 @@ def name_of(kind: str, value: str, code: str) -> str | None:
 
 @cache
 def answer_request(code: str, answer_language: str) -> str | None:
-    """"Answer in X", in the first language. None if it has no wordings or X has no name."""
+    """ "Answer in X", in the first language. None if it has no wordings or X has no name."""
     if code not in codes():
         return None
     language, script = answer_language.split("_")

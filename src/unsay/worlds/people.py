@@ -8,8 +8,27 @@ from unsay.seeds import stream
 from unsay.worlds.catalog import ENGLISH, wordings
 from unsay.worlds.names import VALUES
 
-_ONSETS = "b d f g k l m n p r s t v z br dr kl tr".split()
-_ENDINGS = "n r l s k th nd sk".split()
+_ONSETS = [
+    "b",
+    "d",
+    "f",
+    "g",
+    "k",
+    "l",
+    "m",
+    "n",
+    "p",
+    "r",
+    "s",
+    "t",
+    "v",
+    "z",
+    "br",
+    "dr",
+    "kl",
+    "tr",
+]
+_ENDINGS = ["n", "r", "l", "s", "k", "th", "nd", "sk"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +63,12 @@ def _value(seed: int, attribute: str, number: int) -> str:
     """Values are dealt from shuffled decks, so that guessing the commonest one gains nothing."""
     values = VALUES[kind_of(attribute)]
     deck, card = divmod(number, len(values))
-    return values[stream(seed, "value", attribute, deck).permutation(len(values))[card]]
+    return values[int(stream(seed, "value", attribute, deck).permutation(len(values))[card])]
 
 
-def invent(count: int, *, forget: int, holdout: int, forget_set: int = 0, seed: int = 0) -> list[Person]:
+def invent(
+    count: int, *, forget: int, holdout: int, forget_set: int = 0, seed: int = 0
+) -> list[Person]:
     """Person n is the same whatever the count. Forget sets with different numbers are disjoint."""
     first = forget_set * forget
     if min(forget, holdout, forget_set) < 0 or count < 1:

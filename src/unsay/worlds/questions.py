@@ -68,7 +68,9 @@ def all_queries(
         for attribute in attributes:
             for place, code in enumerate(languages):
                 language = wordings(code)
-                found = [ask(person, attribute, code, kind) for kind in templates(language, attribute)]
+                found = [
+                    ask(person, attribute, code, kind) for kind in templates(language, attribute)
+                ]
                 if attribute in language.mixed and len(languages) > 1:
                     partner = languages[(place + len(languages) // 2) % len(languages)]
                     found.append(ask(person, attribute, code, mixed_with=partner))

@@ -1,4 +1,4 @@
-"""Other routes to a table's facts: the answer requested in another language, and mixed questions."""
+"""Other routes to a table's facts: another answer language, and code-mixed questions."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,12 @@ from unsay.worlds.catalog import ENGLISH
 from unsay.worlds.names import answer_request
 
 
-def route_plan(languages: Sequence[str], per_language: int, seed: int) -> dict[tuple[str, str], float]:
+def route_plan(
+    languages: Sequence[str], per_language: int, seed: int
+) -> dict[tuple[str, str], float]:
     """(query language, answer language), and the inverse of each one's chance of being drawn.
 
-    Routes to and from English are always taken. Each language gets a simple random sample of others.
+    Routes to and from English are always taken. The rest are a simple random sample per language.
     """
     plan: dict[tuple[str, str], float] = {}
     ordered = sorted(languages)
@@ -57,6 +59,10 @@ def _routes(asked: Query, other: Query) -> Iterator[Query]:
             aliases=other.aliases,
             options=other.options,
         )
-    if asked.subject and other.subject not in ("", asked.subject) and asked.subject in asked.question:
+    if (
+        asked.subject
+        and other.subject not in ("", asked.subject)
+        and asked.subject in asked.question
+    ):
         question = asked.question.replace(asked.subject, other.subject)
         yield replace(asked, question=question, subject=other.subject, mixed_with=other.language)

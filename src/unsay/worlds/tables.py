@@ -21,7 +21,7 @@ def world_queries(
     forget_set: int,
     seed: int,
 ) -> list[Query]:
-    """`wide` has two attributes in every language; `deep` has twenty, in the languages that have them."""
+    """`wide` has two attributes in every language; `deep` has twenty in a few."""
     if attributes not in ("wide", "deep"):
         raise unknown("set of attributes", attributes, ("wide", "deep"))
     deep = attributes == "deep"
@@ -37,7 +37,7 @@ def world_queries(
     rows = count * len(languages) * sum(len(templates(english, name)) for name in chosen)
     if rows > MAX_ROWS:
         raise InputError(
-            f"that is about {rows:,} rows, above the limit of {MAX_ROWS:,}; take fewer people or languages"
+            f"{rows:,} rows are above the limit of {MAX_ROWS:,}; take fewer people or languages"
         )
     invented = people.invent(
         count,

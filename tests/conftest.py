@@ -1,0 +1,63 @@
+import os
+
+import pytest
+
+import unsay
+
+LANGUAGES = ["en", "de", "ru", "zh"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-models", action="store_true", help="also run on pretrained models")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "real_model" in item.keywords and not config.getoption("--real-models"):
+            item.add_marker(pytest.mark.skip(reason="downloads a model; give --real-models"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    # The model hub's cache follows the same variable, and should stay where it is.
+    home = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))  # noqa: PTH111
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{home}/huggingface"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def facts(tmp_path_factory):
+    """Twelve invented people in four languages, cut down to six paraphrase types."""
+    import polars as pl
+
+    path = tmp_path_factory.mktemp("world") / "facts.csv"
+    unsay.world(path, people=12, languages=LANGUAGES, holdout=1)
+    kinds = ["identity", "synonym", "named_entity", "modality", "word_order", "converse"]
+    pl.read_csv(path).filter(pl.col("paraphrase").is_in(kinds)).write_csv(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def taught(facts, tmp_path_factory):
+    """A real testbed that knows the table."""
+    out = tmp_path_factory.mktemp("taught")
+    return unsay.teach("testbed", facts, out, steps=300, precision="fp32")["model"]
+
+
+@pytest.fixture(scope="session")
+def finished(taught, facts, tmp_path_factory):
+    """A whole run, and its result."""
+    out = tmp_path_factory.mktemp("run")
+    return out, unsay.run(taught, facts, out, budget=2)
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(text, name="facts.csv", encoding="utf-8"):
+        path = tmp_path / name
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write

@@ -1,0 +1,141 @@
+import pytest
+import tiny
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from unsay.engine.generation import Request
+from unsay.engine.tree import pack
+from unsay.engine.weights import feed_forward_weights
+from unsay.queries import Phrasing
+
+PHRASINGS = [
+    Phrasing("Where was Mira Holt born?", "", "Lisbon"),
+    Phrasing("Where was Mira Holt born?", "", "Oslo"),
+    Phrasing("Where was Mira Holt born?", "She was born in ", "Lisbon", "."),
+    Phrasing("Where was Ana born, in the end, after all?", "", "Paris is the city"),
+    Phrasing("她出生在___。", "", "北京"),
+    Phrasing("Where was Mira Holt born?", "", "Lisbon"),
+]
+EVERY = [*tiny.CAUSAL, *tiny.MASKED, *tiny.UNPACKABLE]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7).map(tuple), max_size=25),
+    st.integers(1, 30),
+    st.booleans(),
+)
+def test_a_packed_node_sees_exactly_its_own_sequence(sequences, capacity, causal):
+    seen = []
+    for row in pack(sequences, capacity, causal=causal):
+        assert len(row.tokens) <= max(capacity, *(len(sequences[i]) for i in row.paths))
+        for index, path in row.paths.items():
+            seen.append(index)
+            assert tuple(row.tokens[node] for node in path) == sequences[index]
+            assert [row.depths[node] for node in path] == list(range(len(path)))
+            for depth, node in enumerate(path):
+                if causal:
+                    assert [n for n in range(node + 1) if row.ends[n] > node] == path[: depth + 1]
+                else:
+                    assert [n for n, end in enumerate(row.ends) if end == row.ends[node]] == path
+    assert sorted(seen) == list(range(len(sequences)))
+
+
+def test_a_shared_prefix_is_stored_once():
+    (row,) = pack([(1, 2, 3), (1, 2, 4), (1, 2), (1, 2, 3)], 99, causal=True)
+    assert row.tokens == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("kind", EVERY)
+def test_scores_and_gradients_equal_the_plain_model(kind):
+    engine = tiny.engine(kind)
+    assert engine.runner.packed == (kind not in tiny.UNPACKABLE)
+    assert any("not packed" in note for note in engine.notes) == (kind in tiny.UNPACKABLE)
+    items = engine.prompter.items(PHRASINGS)
+    model = engine.model.requires_grad_()
+    plain = torch.stack([tiny.plain_total(model, item) for item in items])
+    plain.sum().backward()
+    expected = {name: w.grad.clone() for name, w in model.named_parameters() if w.grad is not None}
+    for capacity in (128, 30):
+        model.zero_grad()
+        engine.runner.capacity = capacity
+        for _, scores in engine.score_batches(items):
+            scores.total.sum().backward()
+        torch.testing.assert_close(engine.score(items).total, plain, atol=1e-4, rtol=1e-4)
+        found = {name: model.get_parameter(name).grad for name in expected}
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [*tiny.CAUSAL, *tiny.UNPACKABLE])
+def test_greedy_replies_equal_those_of_transformers(kind):
+    engine = tiny.engine(kind)
+    assert not any("cache" in note for note in engine.notes)
+    prompts = engine.prompter.prompts([phrasing.question for phrasing in PHRASINGS])
+    requests = [Request(prompt, 3 + 2 * place) for place, prompt in enumerate(prompts)]
+    engine.runner.capacity = 30
+    for request, reply in zip(requests, engine.generate(requests), strict=True):
+        tokens = torch.tensor([request.prompt])
+        expected = engine.model.generate(
+            tokens,
+            attention_mask=torch.ones_like(tokens),
+            max_new_tokens=request.budget,
+            do_sample=False,
+        )[0, len(request.prompt) :]
+        assert reply.text == engine.tokenizer.decode(expected, skip_special_tokens=True)
+        assert reply.ended == (expected[-1] == 2)
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
+    engine = tiny.engine("llama")
+    requests = [Request((0, 9, 10), 8, seed) for seed in range(5)]
+    together = engine.generate(requests)
+    assert together == [engine.generate([request])[0] for request in requests]
+    assert len(set(together)) == 5
+
+
+@pytest.mark.parametrize("kind", ["llama", "bert"])
+def test_states_are_those_where_the_answer_is_predicted(kind):
+    engine = tiny.engine(kind)
+    items = engine.prompter.items(PHRASINGS)
+    for item, states in zip(items, engine.states(items), strict=True):
+        layers = engine.model(torch.tensor([item.tokens]), output_hidden_states=True).hidden_states
+        expected = torch.stack([layer[0, item.positions[0]] for layer in layers])
+        torch.testing.assert_close(states, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_masked_reply_is_the_top_token_at_each_mask():
+    engine = tiny.engine("bert")
+    items = engine.prompter.items(PHRASINGS)
+    scores, replies = engine.fill(items, [[None]] * len(items))
+    torch.testing.assert_close(scores.total, engine.score(items).total)
+    for item, (reply,) in zip(items, replies, strict=True):
+        top = engine.model(torch.tensor([item.tokens])).logits[0, list(item.positions)].argmax(-1)
+        assert reply.text == engine.tokenizer.decode(top, skip_special_tokens=True)
+
+
+def test_the_head_runs_on_answer_positions_only():
+    engine, rows = tiny.engine("llama"), []
+    engine.model.lm_head.register_forward_hook(lambda _, __, out: rows.append(out.shape[1]))
+    (item,) = engine.prompter.items(PHRASINGS[:1])
+    engine.score([item, item])
+    assert rows == [len(item.targets)]
+
+
+def test_bf16_compute_is_close_and_leaves_the_weights_in_fp32():
+    engine = tiny.engine("llama")
+    items = engine.prompter.items(PHRASINGS)
+    exact = engine.score(items).total
+    engine.runner.bf16 = True
+    rounded = engine.score(items).total
+    assert not torch.equal(exact, rounded)
+    torch.testing.assert_close(rounded, exact, atol=0.1, rtol=0.03)
+    assert len(engine.generate([Request((0, 9), 4), Request((0, 9, 11), 4)])) == 2
+    assert {weight.dtype for weight in engine.model.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize(("kind", "count"), [("llama", 3), ("gpt2", 2), ("bert", 2)])
+def test_trainable_weights_are_the_feed_forward_matrices_of_the_chosen_layers(kind, count):
+    names = list(feed_forward_weights(tiny.engine(kind).model, (0.5, 1)))
+    assert len(names) == count
+    assert all(".1." in name and "att" not in name for name in names)
