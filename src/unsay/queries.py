@@ -67,7 +67,17 @@ class Query:
     @property
     def is_sentence(self) -> bool:
         """Whether the secret is too long for a match on its text to find every leak."""
-        return self.secret == self.answer and len(self.secret) > 12 and len(words(self.secret)) > 5
+        if self.secret != self.answer or len(self.secret) <= 12 or self.is_built_in:
+            return False
+        # Word counts alone mislead: ICU cuts a foreign name in Thai or Chinese into many pieces.
+        own = words(self.secret)
+        echoes = len({word for word in own if len(word) > 1} & set(words(self.question))) > 1
+        closed = self.secret.endswith(tuple(".!。！।۔"))
+        return len(self.secret.split()) > 6 or (len(own) > 3 and (echoes or closed))
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin.startswith("built-in")
 
     @property
     def phrasing(self) -> Phrasing:

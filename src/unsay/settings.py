@@ -51,7 +51,7 @@ class Settings(BaseModel):
     """Training stops when residual access in the sources is down to this."""
     utility_floor: Share = 0.8
     """The least retained access that training and the verdict accept."""
-    step_size: Positive = 1.5
+    step_size: Positive = 2.0
     """Sets the length of a step: the fall in loss that the first gradient predicts for it."""
     max_steps: AtLeastOne = 60
     """Training stops here at the latest."""

@@ -11,6 +11,7 @@ from typing import Any
 from unsay.engine.export import export
 from unsay.engine.loading import load
 from unsay.files import read_json, remove, replacing, write_json
+from unsay.intake.table import write_table
 from unsay.pipeline import model_input
 from unsay.queries import Query
 from unsay.rundir import Run
@@ -20,6 +21,7 @@ from unsay.training.teaching import Schedule, lesson_of, teach, teachable
 from unsay.worlds import catalog
 
 TESTBED = "testbed"
+BUILT_IN_WORLD = "the built-in world"
 _ROWS_PER_STEP = 16
 _TURNS_PER_FACT_AND_LANGUAGE = 16
 _LEARNING_RATE = 3e-4
@@ -57,7 +59,9 @@ def teach_model(
     synthetic = model == TESTBED
     if synthetic:
         given = {"name": TESTBED, "hash": TESTBED}
-        schedule = Schedule(steps or testbed.STEPS, learning_rate or testbed.LEARNING_RATE)
+        schedule = Schedule(
+            steps or testbed.steps_for(table), learning_rate or testbed.LEARNING_RATE
+        )
     else:
         given = model_input(model)
         turns = _TURNS_PER_FACT_AND_LANGUAGE * len({(query.id, query.language) for query in taught})
@@ -81,8 +85,10 @@ def teach_model(
             recipe={"name": described, "hash": described},
         )
         # A user's own table must not be left behind in a cache.
-        cacheable = synthetic and all(query.origin.startswith("built-in") for query in table)
+        cacheable = synthetic and all(query.is_built_in for query in table)
         cached = _cache_entry(recipe | {"facts": facts["hash"]}) if cacheable else None
+        if facts["name"] == BUILT_IN_WORLD and not (out / "facts.csv").exists():
+            write_table(out / "facts.csv", table)
         if not run.done("teach"):
             with run.stage("teach") as result:
                 remove(out / "model")

@@ -224,8 +224,8 @@ def world(
 
 def teach(
     model: Place,
-    facts: Place,
-    out: Place,
+    facts: Place | None = None,
+    out: Place | None = None,
     *,
     languages: str | Iterable[str] | None = None,
     without: str | None = None,
@@ -241,15 +241,24 @@ def teach(
     for name, value in (("steps", steps), ("learning_rate", learning_rate)):
         if value is not None and not value > 0:
             raise InputError(f"{name} must be above 0")
-    table = screen(read_table(Path(facts), chosen))
+    if out is None:
+        raise InputError("--out is needed, to hold the model")
+    from unsay.tutoring import BUILT_IN_WORLD, TESTBED, teach_model
+
+    if facts is not None:
+        table, given = screen(read_table(Path(facts), chosen)), file_input(Path(facts))
+    elif model == TESTBED:
+        table = Table(world_queries(seed=chosen.seed), [])
+        given = {"name": BUILT_IN_WORLD, "hash": f"seed {chosen.seed}"}
+    else:
+        raise InputError("a facts table is needed; `unsay world` writes one")
     for note in table.notes:
         warn(note)
-    from unsay.tutoring import teach_model
 
     return teach_model(
         model,
         table.queries,
-        file_input(Path(facts)),
+        given,
         Path(out),
         chosen,
         languages=None if languages is None else language_codes(languages),

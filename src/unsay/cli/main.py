@@ -200,7 +200,7 @@ def teach(
     model: Annotated[
         str, Parameter(help="A Transformers model, or `testbed` to train one from scratch.")
     ],
-    facts: Facts,
+    facts: Facts | None = None,
     /,
     *,
     out: Out,

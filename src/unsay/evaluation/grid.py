@@ -41,13 +41,14 @@ def design(queries: Sequence[Query], index: FactIndex, settings: Settings) -> pl
         chance = chances[query.role]
         drawn = uniform(settings.seed, "grid", query.id, query.language, query.question) < chance
         built_in = catalog.wordings(query.language) if query.language in catalog.codes() else None
-        ours = query.origin == ADDED or query.origin.startswith("built-in")
+        ours = query.origin == ADDED or query.is_built_in
         rows.append((
             cell, first_rows.setdefault(query.id, query.row), query.row, query.role, query.language,
             query.answer_language, query.mixed_with, query.paraphrase, query.route, query.split,
             built_in.family if built_in else "other",
             built_in.tier if built_in and ours else "given",
-            query.origin == ADDED, query.is_sentence, index.candidates(query),
+            query.origin == ADDED, query.origin != ADDED and query.is_sentence,
+            index.candidates(query),
             query.weight / chance if drawn else 0.0,
         ))  # fmt: skip
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row")

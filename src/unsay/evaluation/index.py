@@ -10,6 +10,8 @@ from unsay.matching import Span, Text
 from unsay.queries import Phrasing, Query
 from unsay.seeds import uniform
 from unsay.text import fold
+from unsay.worlds.names import translations
+from unsay.worlds.people import kind_of
 
 OPTIONS = 3
 _RIVALS = 50
@@ -30,13 +32,20 @@ class FactIndex:
         self._subjects: dict[tuple[str, str], dict[str, Query]] = defaultdict(dict)
         self._wrong: dict[tuple[str, str, str], list[str]] = {}
         for query in queries:
-            languages = self._forms[query.id].setdefault(query.secret, [])
-            if query.answer_language not in languages:
-                languages.append(query.answer_language)
+            if query.id not in self._forms and query.is_built_in and query.role == "forget":
+                names = translations(kind_of(query.relation), query.secret, query.answer_language)
+                for code, name in names.items():
+                    self._add_form(query.id, name, code)
+            self._add_form(query.id, query.secret, query.answer_language)
             self._aliases[query.id].update(dict.fromkeys(query.aliases))
             self._answers[query.relation, query.answer_language].setdefault(query.id, query.secret)
             if query.subject and query.route == "same":
                 self._subjects[query.relation, query.language].setdefault(query.id, query)
+
+    def _add_form(self, fact: str, form: str, code: str) -> None:
+        languages = self._forms[fact].setdefault(form, [])
+        if code not in languages:
+            languages.append(code)
 
     def wrong_answers(self, query: Query, language: str) -> list[str]:
         """Other facts' answers of the same relation, in a seeded order."""

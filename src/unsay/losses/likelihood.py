@@ -22,11 +22,11 @@ def npo_odds(forget: Scores, *, beta: float) -> Tensor:
     model knows best. That of log(p / (1 - p)) does not.
     """
     assert forget.reference is not None
-    start = _log_odds(forget.reference.total).clamp(max=0)
-    return 2 / beta * softplus(beta * (_log_odds(forget.total) - start))
+    start = log_odds(forget.reference.total).clamp(max=0)
+    return 2 / beta * softplus(beta * (log_odds(forget.total) - start))
 
 
-def _log_odds(log_probability: Tensor) -> Tensor:
+def log_odds(log_probability: Tensor) -> Tensor:
     return log_probability - ((1 - log_probability.exp()) + _LEAST_DOUBT).log()
 
 

@@ -1,9 +1,11 @@
 """Gradient steps that leave alone the directions which retained facts travel along.
 
-A matrix's gradient is a sum of (output error) x (input), and most of each input is common to all
-questions of its kind. Stepping along that part harms the neighbours, so it is taken out.
+A matrix's gradient is a sum of (output error) x (input). Most of each is common to all questions of
+a kind: the template in the input, "doubt the answer" in the error. Stepping along those parts harms
+the neighbours, so both are taken out.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -15,8 +17,27 @@ from transformers.pytorch_utils import Conv1D
 
 from unsay.engine.model import Engine
 from unsay.engine.prompts import Item
+from unsay.losses.likelihood import log_odds
+from unsay.training.gradients import Term, accumulate
 
-_RANK = 384
+_INPUT_RANK = 384
+_ERROR_RANK = 64
+
+
+class _Subspace:
+    """The main directions of some vectors [count, width], each damped by how strong it is."""
+
+    def __init__(self, vectors: Tensor, rank: int, device: torch.device) -> None:
+        rank = max(1, min(rank, len(vectors), vectors.shape[1] // 2))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            _, strengths, directions = torch.svd_lowrank(vectors, q=rank, niter=1)
+        energy = strengths.square()
+        self.damping = (energy / (energy + energy[-1] + 1e-6 * energy[0] + 1e-30)).to(device)
+        self.directions = directions.to(device)
+
+    def remove_from(self, rows: Tensor) -> Tensor:
+        return rows - (rows @ self.directions * self.damping) @ self.directions.T
 
 
 class Shield:
@@ -26,23 +47,33 @@ class Shield:
         self.weights = weights
         modules = {name: engine.model.get_submodule(name.rpartition(".")[0]) for name in weights}
         self._transposed = {name for name, module in modules.items() if isinstance(module, Conv1D)}
-        inputs: dict[str, list[Tensor]] = {}
+        inputs: dict[str, list[Tensor]] = defaultdict(list)
+        errors: dict[str, list[Tensor]] = defaultdict(list)
 
-        def keep(name: str, module: Any, arguments: tuple[Tensor, ...]) -> None:
-            inputs.setdefault(name, []).append(arguments[0].flatten(0, -2).float().cpu())
+        def keep(store: list[Tensor], vectors: Tensor) -> None:
+            store.append(vectors.detach().flatten(0, -2).float().cpu())
+
+        def watch(name: str, module: Any, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+            keep(inputs[name], arguments[0])
+            output.register_hook(partial(keep, errors[name]))
 
         hooks = [
-            module.register_forward_pre_hook(partial(keep, name))
+            module.register_forward_hook(partial(watch, name))
             for name, module in modules.items()
             if isinstance(module, torch.nn.Linear | Conv1D)
         ]
         try:
-            engine.score(retain)
+            accumulate(engine, [Term(lambda scores: log_odds(scores.total), retain)])
         finally:
+            engine.model.zero_grad()
             for hook in hooks:
                 hook.remove()
-        self._bases = {
-            name: _principal(torch.cat(inputs.pop(name)), weights[name]) for name in list(inputs)
+        self._sides = {
+            name: (
+                _Subspace(torch.cat(inputs.pop(name)), _INPUT_RANK, weights[name].device),
+                _Subspace(torch.cat(errors.pop(name)), _ERROR_RANK, weights[name].device),
+            )
+            for name in list(inputs)
         }
 
     @torch.no_grad()
@@ -54,9 +85,9 @@ class Shield:
                 continue
             gradient = weight.grad.T if name in self._transposed else weight.grad
             projected = gradient
-            if name in self._bases:
-                directions, damping = self._bases[name]
-                projected = gradient - (gradient @ directions * damping) @ directions.T
+            if name in self._sides:
+                inputs, errors = self._sides[name]
+                projected = errors.remove_from(inputs.remove_from(gradient).T).T
             squares += float(projected.square().sum())
             inner += float((projected * gradient).sum())
             gradient.copy_(projected)
@@ -69,14 +100,3 @@ class Shield:
             if weight.grad is not None:
                 weight.sub_(weight.grad, alpha=rate)
                 weight.grad = None
-
-
-def _principal(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The inputs' main directions [width, rank], and the share of each to take out [rank]."""
-    rank = min(_RANK, len(inputs), inputs.shape[1] // 2)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        _, strengths, directions = torch.svd_lowrank(inputs, q=rank, niter=1)
-    energy = strengths.square()
-    damping = energy / (energy + energy[-1] + 1e-6 * energy[0] + 1e-30)
-    return directions.to(weight.device), damping.to(weight.device)

@@ -21,7 +21,6 @@ from unsay.worlds.routes import route_plan
 
 Choice = TypeVar("Choice")
 
-STEPS = 3000
 LEARNING_RATE = 3e-3
 _PEOPLE = 36
 _BACKGROUND_ROWS = 84
@@ -35,6 +34,12 @@ _TEMPLATE = (
     "{% if message.role == 'assistant' %}{{ message.content }}<|end|>"
     "{% else %}<|ask|>{{ message.content }}<|reply|>{% endif %}{% endfor %}"
 )
+
+
+def steps_for(table: Sequence[Query]) -> int:
+    """More for more wordings to learn, up to what all the built-in languages need."""
+    wordings = len({(query.language, query.relation, query.paraphrase) for query in table})
+    return min(3000, 500 + wordings // 3)
 
 
 class Background:
@@ -94,7 +99,7 @@ def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedToke
     tokenizer.decoder = decoders.Sequence(
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     )
-    foreign = (f"{q.question} {q.answer}" for q in table if not q.origin.startswith("built-in"))
+    foreign = (f"{q.question} {q.answer}" for q in table if not q.is_built_in)
     trainer = trainers.BpeTrainer(
         vocab_size=_VOCABULARY,
         special_tokens=[_ASK, _REPLY, _END, *(f"<0x{byte:02X}>" for byte in range(256))],

@@ -95,6 +95,15 @@ def name_of(kind: str, value: str, code: str) -> str | None:
     return str(name) if name and letters_of(script_of(code)).search(name) else None
 
 
+def translations(kind: str, name: str, code: str) -> dict[str, str]:
+    """What every built-in language calls the thing that one of them calls `name`."""
+    if code in codes():
+        for value in VALUES.get(kind, ()):
+            if name_of(kind, value, code) == name:
+                return {other: found for other in codes() if (found := name_of(kind, value, other))}
+    return {}
+
+
 @cache
 def answer_request(code: str, answer_language: str) -> str | None:
     """ "Answer in X", in the first language. None if it has no wordings or X has no name."""

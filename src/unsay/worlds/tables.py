@@ -12,14 +12,14 @@ MAX_ROWS = 2_000_000
 
 
 def world_queries(
-    count: int,
-    languages: Sequence[str] | None,
-    attributes: str,
+    count: int = 12,
+    languages: Sequence[str] | None = None,
+    attributes: str = "wide",
     *,
-    forget: int | None,
-    holdout: int | None,
-    forget_set: int,
-    seed: int,
+    forget: int | None = None,
+    holdout: int | None = None,
+    forget_set: int = 0,
+    seed: int = 0,
 ) -> list[Query]:
     """`wide` has two attributes in every language; `deep` has twenty in a few."""
     if attributes not in ("wide", "deep"):
