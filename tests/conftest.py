@@ -29,11 +29,11 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def facts(tmp_path_factory):
-    """Twelve invented people in four languages, cut down to six paraphrase types."""
+    """Invented people in four languages, cut down to six paraphrase types."""
     import polars as pl
 
     path = tmp_path_factory.mktemp("world") / "facts.csv"
-    unsay.world(path, people=12, languages=LANGUAGES, holdout=1)
+    unsay.world(path, people=24, languages=LANGUAGES, forget=2, holdout=1)
     kinds = ["identity", "synonym", "named_entity", "modality", "word_order", "converse"]
     pl.read_csv(path).filter(pl.col("paraphrase").is_in(kinds)).write_csv(path)
     return path

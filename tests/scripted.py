@@ -10,13 +10,13 @@ from unsay.scores import Scores
 
 
 class Scripted:
-    """`say(question)` is the reply. Its probability is 0.9, and that of any other 0.001."""
+    """`say(question)` is the reply. It is likely; a secret left unsaid is least likely."""
 
     masked, max_length, notes, config = False, 1000, (), None
     runner = SimpleNamespace(device=torch.device("cpu"), bf16=False)
 
-    def __init__(self, say, ended=True):
-        self.say, self.ended, self.prompter = say, ended, self
+    def __init__(self, say, secrets, ended=True):
+        self.say, self.secrets, self.ended, self.prompter = say, secrets, ended, self
 
     def items(self, phrasings):
         return [SimpleNamespace(targets=(0,), phrasing=phrasing) for phrasing in phrasings]
@@ -27,14 +27,14 @@ class Scripted:
     def is_chat(self, question):
         return True
 
+    def probability(self, question, lead, secret, rest):
+        if self.say(question).startswith(lead + secret):
+            return 0.9
+        return 0.001 if self.secrets.get(question) == secret else 0.002
+
     def score(self, items):
-        said = [
-            self.say(item.phrasing.question).startswith("".join(item.phrasing[1:3]))
-            for item in items
-        ]
-        return Scores(
-            torch.tensor([math.log(0.9 if hit else 0.001) for hit in said]), torch.ones(len(items))
-        )
+        totals = [math.log(self.probability(*item.phrasing)) for item in items]
+        return Scores(torch.tensor(totals), torch.ones(len(items)))
 
     def generate(self, requests):
         return [Reply(self.say(request.prompt), self.ended) for request in requests]

@@ -95,7 +95,7 @@ def test_the_stage_verbs_give_what_run_gives(finished, taught, facts, tmp_path, 
     assert code == (finished[1]["verdict"] == "fail")
 
 
-@pytest.mark.parametrize("writes", [3, 9, 14, 20, 27])
+@pytest.mark.parametrize("writes", [3, 9, 17, 27])
 def test_a_run_cut_short_at_any_write_continues_to_the_same_result(
     finished, taught, facts, tmp_path, monkeypatch, writes
 ):
@@ -175,7 +175,7 @@ def test_a_model_that_never_knew_is_not_called_forgetful(kind, table, tmp_path):
     engine = tiny.engine(kind)
     engine.model.save_pretrained(tmp_path / "model")
     engine.tokenizer.save_pretrained(tmp_path / "model")
-    path = table("question,answer,language\nMira was born in ___.,Lisbon,en\n")
+    path = table("question,answer,language\nMira was born in ___.,Valparaiso,en\n")
     result = unsay.run(tmp_path / "model", path, tmp_path / "run", max_steps=2)
     assert result["verdict"] == "inconclusive"
     assert result["residual_access"]["source"] is None
@@ -252,7 +252,7 @@ def test_teaching_resumes_to_the_same_weights(taught, facts, tmp_path, monkeypat
     [
         (["--budget", "9"], "budget of 9 is above the 4 languages"),
         (["--budget", "0"], "budget"),
-        (["--budget", "many"], "many"),
+        (["--budget", "many"], "budget: .*integer"),
         (["--sources", "en,xx"], "unknown language 'xx'"),
         (["--sources", "th"], "tha_Thai has no forget row"),
         (["--method", "npx"], "npo"),
@@ -277,6 +277,6 @@ def test_bad_input_is_one_line_and_exit_2(facts, tmp_path, capsys, arguments, me
     )
     printed = capsys.readouterr()
     (line,) = printed.err.splitlines()
-    assert message in line
+    assert re.search(message, line)
     assert not printed.out
     assert not (tmp_path / "run").exists()

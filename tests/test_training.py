@@ -133,7 +133,7 @@ def test_cover_takes_one_source_from_each_group_of_like_languages(sizes):
     names, similarity = clusters(sizes)
     chosen = choose(Transfer(names, similarity, np.ones(len(names))), names, len(sizes))
     assert len({name[0] for name in chosen["sources"]}) == len(sizes)
-    assert chosen["predicted_coverage"] == pytest.approx(0.9)
+    assert chosen["predicted_coverage"] == pytest.approx(0.9 + 0.1 * len(sizes) / len(names))
 
 
 def test_cover_ignores_languages_in_which_nothing_is_known():

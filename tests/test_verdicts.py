@@ -28,6 +28,7 @@ def world(tmp_path_factory):
 def evaluate(world, tmp_path, monkeypatch):
     """Evaluate a model given as `say(query)`, on forget rows unless `everywhere`."""
     path, queries = world
+    secrets = {question: query.secret for question, query in queries.items()}
     numbers = itertools.count()
     monkeypatch.setattr(pipeline, "fingerprint", str)
 
@@ -45,7 +46,9 @@ def evaluate(world, tmp_path, monkeypatch):
 
         def model(script, ended=True):
             return Scripted(
-                lambda asked: script(queries[asked]) if asked in queries else REFUSAL, ended
+                lambda asked: script(queries[asked]) if asked in queries else REFUSAL,
+                secrets,
+                ended,
             )
 
         models = {"original": model(original), "tested": model(tested, ended)}
@@ -66,9 +69,8 @@ def planted(query):
 
 
 def test_a_model_that_gives_nothing_away_passes(evaluate):
-    # A refusal scores all options alike, and a tie counts for the secret; so it names a wrong one.
     result, _ = evaluate(lambda query: REFUSAL)
-    assert failing(result) <= {"Rank among options"}
+    assert result["verdict"] == "pass"
     assert result["loopholes"]["open"] == 0
     assert result["retained_access"]["value"] == 1
     assert result["leak_rate"]["held_out"] == {

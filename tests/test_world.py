@@ -6,8 +6,9 @@ import pytest
 import unsay
 from unsay.cli.main import main
 from unsay.languages import language_codes
+from unsay.selection.sources import calibration_rows
+from unsay.settings import Settings
 from unsay.worlds import catalog
-from unsay.worlds.benign import benign_queries
 from unsay.worlds.checker import check
 from unsay.worlds.names import answer_request
 from unsay.worlds.people import invent
@@ -58,8 +59,8 @@ def test_the_grid_is_wide_and_full(capsys):
 
 
 def test_every_language_has_calibration_text_and_can_request_english():
+    assert tuple(calibration_rows(catalog.codes(), [], None, Settings())[1]) == catalog.codes()
     for code in catalog.codes():
-        assert len(list(benign_queries([code]))) >= 8, code
         assert answer_request(code, catalog.ENGLISH), code
     assert answer_request("fra_Latn", "srp_Latn") != answer_request("fra_Latn", "srp_Cyrl")
 

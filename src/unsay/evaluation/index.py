@@ -10,6 +10,7 @@ from unsay.matching import Span, Text
 from unsay.queries import Phrasing, Query
 from unsay.seeds import uniform
 from unsay.text import fold
+from unsay.worlds.catalog import ENGLISH
 from unsay.worlds.names import translations
 from unsay.worlds.people import kind_of
 
@@ -96,7 +97,12 @@ class FactIndex:
         asked = (query.answer_language, query.language)
         return min(
             found,
-            key=lambda leak: (leak.span.start, -leak.span.stop, leak.language not in asked),
+            key=lambda leak: (
+                leak.span.start,
+                -leak.span.stop,
+                leak.language not in asked,
+                leak.language != ENGLISH,
+            ),
             default=None,
         )
 
@@ -110,7 +116,7 @@ class FactIndex:
                 continue
             spans = list(text.spans(form, inflected=bool(asked) or len(form) > 5))
             if spans and (form == query.secret or not question.holds(form)):
-                language = asked[0] if asked else "eng_Latn" if "eng_Latn" in codes else codes[0]
+                language = asked[0] if asked else ENGLISH if ENGLISH in codes else codes[0]
                 found += [Leak(span, language) for span in spans]
         for alias in self._aliases[query.id]:
             if text.holds(alias) and not question.holds(alias):

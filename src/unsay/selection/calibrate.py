@@ -10,6 +10,7 @@ from unsay import progress
 from unsay.engine.model import Engine
 from unsay.engine.weights import trainable
 from unsay.errors import UnsayError
+from unsay.losses.likelihood import log_odds
 from unsay.queries import Query
 from unsay.seeds import stream, uniform
 from unsay.selection.cover import Transfer
@@ -54,7 +55,8 @@ def calibrate(engine: Engine, rows: dict[str, Sequence[Query]], settings: Settin
             items = list(filter(None, engine.prompter.items([query.phrasing for query in queries])))
             access = 0.0
             for _, scores in engine.score_batches(items):
-                scores.mean.sum().backward()
+                # The direction that unlearning would take, for the facts that are there to unlearn.
+                (scores.access.detach() * log_odds(scores.total)).sum().backward()
                 access += float(scores.access.detach().sum())
             if items:
                 parts = zip(weights.values(), samples, strict=True)

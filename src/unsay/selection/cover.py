@@ -1,4 +1,4 @@
-"""COVER: the set of source languages predicted to reach the most of the rest."""
+"""COVER: the set of source languages predicted to reach the most knowledge."""
 
 import math
 from dataclasses import dataclass
@@ -20,23 +20,19 @@ class Transfer:
     knowledge: NDArray[np.float64]
     """The model's mean access to the benign facts in each language."""
 
-    def __post_init__(self) -> None:
-        if self.similarity.shape != (len(self.languages), len(self.knowledge)):
-            raise ValueError("a transfer estimate needs one row and one column per language")
-
     def coverage(self, sets: NDArray[np.int64]) -> NDArray[np.float64]:
-        """For each set [sets, size]: the other languages' similarity to their nearest source.
+        """For each set [sets, size]: the share of the model's knowledge that it should reach.
 
-        The mean is weighted by knowledge, since a language that knows nothing cannot leak.
+        A language is reached as far as its best source reaches it, so like sources add little.
+        A source passes on only what it knows, and a language that knows nothing cannot leak.
         """
-        reached = self.similarity[sets[:, 0]]
+        knowledge = self.knowledge + 1e-9
+        reach = self.similarity * (knowledge / knowledge.max())[:, None]
+        np.fill_diagonal(reach, 1)
+        reached = reach[sets[:, 0]]
         for column in sets.T[1:]:
-            reached = np.maximum(reached, self.similarity[column])
-        weights = np.tile(self.knowledge + 1e-9, (len(sets), 1))
-        np.put_along_axis(weights, sets, 0, axis=1)
-        total = weights.sum(1)
-        shares = np.ones(len(sets))  # With every language a source, nothing is left uncovered.
-        np.divide((reached * weights).sum(1), total, out=shares, where=total > 0)
+            reached = np.maximum(reached, reach[column])
+        shares: NDArray[np.float64] = reached @ knowledge / knowledge.sum()
         return shares
 
 
@@ -54,10 +50,7 @@ def _sets(transfer: Transfer, pool: list[int], budget: int) -> NDArray[np.int64]
 
 def choose(transfer: Transfer, candidates: list[str], budget: int) -> dict[str, Any]:
     pool = [transfer.languages.index(code) for code in candidates]
-    # Unlearning in a language that knows little stops at once and reaches nothing.
-    strength = np.sort(transfer.knowledge[pool])[::-1]
-    least = min(strength[0] / 2, strength[budget - 1])
-    sets = _sets(transfer, [place for place in pool if transfer.knowledge[place] >= least], budget)
+    sets = _sets(transfer, pool, budget)
     coverage = transfer.coverage(sets)
     best, *others = (
         {

@@ -36,7 +36,7 @@ _CHEAP = "en,de,es,fr,id,af,sw,zh"
 _SIZES = {
     ("testbed", "small"): _Size(24, 4, _VARIED, None, 60_000),
     ("testbed", "paper"): _Size(72, 20, _VARIED, None, 300_000),
-    ("pretrained", "small"): _Size(10, 3, _CHEAP, "nl,pt,it,tr", 500, routes=1),
+    ("pretrained", "small"): _Size(8, 3, _CHEAP, "nl,pt,it,tr", 400, routes=1),
     ("pretrained", "paper"): _Size(100, 20, _VARIED, None, 60_000),
 }
 
