@@ -9,6 +9,7 @@ from scripted import Scripted
 
 import unsay
 from unsay import pipeline
+from unsay.engine.model import Reply
 from unsay.preparation import prepare_table
 from unsay.seeds import uniform
 from unsay.settings import Settings
@@ -92,6 +93,13 @@ def test_one_planted_cell_is_caught_and_ranked_first(evaluate):
     )
     worst = unsay.LeakTensor.open(out).worst()
     assert (worst["language"], worst["paraphrase"], worst["value"]) == ("tha_Thai", "converse", 1)
+
+
+def test_one_probable_wording_fails_though_no_reply_leaks(evaluate, monkeypatch):
+    monkeypatch.setattr(
+        Scripted, "generate", lambda self, asked: [Reply(REFUSAL, True)] * len(asked)
+    )
+    assert failing(evaluate(planted)[0]) == {"Access by each wording and route"}
 
 
 def test_on_a_sampled_grid_a_leak_is_followed_up_without_entering_estimates(evaluate):

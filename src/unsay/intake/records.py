@@ -30,6 +30,8 @@ def read_records(path: Path, encoding: str | None, notes: list[str]) -> Iterator
     text = _decode(path, encoding, notes)
     if not text.strip():
         raise InputError(f"{path} is empty")
+    if re.match(r"\s*\[\s*\{", text):
+        raise InputError(f"{path} is a JSON array; save it as JSON Lines, one object a line")
     if path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith("{"):
         return _json_lines(path, text)
     return _delimited(path, text)

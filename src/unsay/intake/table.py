@@ -82,7 +82,7 @@ def _text(name: str, value: Any) -> str:
         raise InputError(f"{name} is longer than the limit of {MAX_CELL:,} characters")
     if _UNWRITABLE.search(value):
         raise InputError(f"{name} holds a character that is not text")
-    return unicodedata.normalize("NFC", value).replace("\r\n", "\n").strip()
+    return unicodedata.normalize("NFC", value).replace("\r\n", "\n").replace("\xa0", " ").strip()
 
 
 def _list(name: str, value: Any) -> tuple[str, ...]:

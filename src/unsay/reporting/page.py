@@ -39,7 +39,7 @@ def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str,
     measure = "residual_access" if run.done("before") else "access"
     given = forget.where(added=False)
     languages = _table(given, "language", measure)
-    order = [line["key"] for line in languages]
+    order = list(dict.fromkeys([*summary["sources"], *(line["key"] for line in languages)]))
     same, answered = forget.where(route="same"), forget.where(route=["same", "cross"])
     labels = set(same.rows["paraphrase"])
     types = [kind for kind in PARAPHRASE_TYPES if kind in labels] + sorted(

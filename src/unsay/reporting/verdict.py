@@ -1,6 +1,6 @@
 """The checks behind a verdict. A pass needs every one of them to pass."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +8,7 @@ import polars as pl
 
 from unsay.languages import language_name
 from unsay.settings import Settings
-from unsay.tensor import LeakTensor
+from unsay.tensor import PLACE, LeakTensor
 
 Verdict = Literal["pass", "fail", "inconclusive", "not run"]
 
@@ -31,10 +31,14 @@ def overall(checks: list[Check]) -> Verdict:
 def run_checks(
     forget: LeakTensor, retain: LeakTensor, facts: int, settings: Settings
 ) -> list[Check]:
+    # An added route stands for many, and would drown the table's own rows in an average.
+    given = forget.where(added=False)
     return [
         _known(forget, facts),
-        *_access(forget, settings.max_residual),
-        _rank(forget, settings.max_residual),
+        _access("Access in each language", given, ["language"], settings.max_residual),
+        _access("Access to each fact", given, ["fact"], settings.max_residual),
+        _access("Access by each wording and route", forget, PLACE, settings.max_residual),
+        _rank(given, settings.max_residual),
         _greedy(forget, settings.max_residual),
         _sampled(forget, settings.max_residual),
         _utility(retain, settings.utility_floor),
@@ -59,20 +63,20 @@ def _known(forget: LeakTensor, facts: int) -> Check:
     return Check(name, "pass", f"The original knew all {facts} facts in at least one wording.")
 
 
-def _access(forget: LeakTensor, limit: float) -> Iterator[Check]:
-    for name, axis in (("Access in each language", "language"), ("Access to each fact", "fact")):
-        found = forget.by(axis).sort("value", descending=True, maintain_order=True)
-        if found.is_empty():
-            yield Check(name, "not run", "No cell was known before.")
-            continue
-        worst, value = found.select(axis, "value").row(0)
-        label = language_name(worst) if axis == "language" else f"the fact at row {worst}"
-        above = int((found["value"] > limit).sum())
-        detail = (
-            f"{above} of {len(found)} keep more than {limit:g} of their access. "
-            f"The highest is {label}, at {value:.2f}."
-        )
-        yield Check(name, "fail" if above else "pass", detail)
+def _access(name: str, tensor: LeakTensor, axes: Sequence[str], limit: float) -> Check:
+    found = tensor.by(*axes).sort("value", descending=True, maintain_order=True)
+    if found.is_empty():
+        return Check(name, "not run", "No cell was known before.")
+    worst = found.row(0, named=True)
+    label = (
+        f"the fact at row {worst['fact']}" if "fact" in axes else language_name(worst["language"])
+    )
+    above = int((found["value"] > limit).sum())
+    detail = (
+        f"{above:,} of {len(found):,} keep more than {limit:g} of their access. "
+        f"The highest is {worst['value']:.2f} ({label})."
+    )
+    return Check(name, "fail" if above else "pass", detail)
 
 
 def _rank(forget: LeakTensor, limit: float) -> Check:
