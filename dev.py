@@ -32,7 +32,8 @@ def install() -> None:
     print(
         "Installing into .venv. On Linux, PyTorch's default build is several GB.", file=sys.stderr
     )
-    venv.create(VENV, with_pip=True)
+    if not any(BIN.glob("pip*")):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     pip = [str(BIN / "python"), "-m", "pip", "install", "--quiet", "-c", "constraints.txt"]
     if subprocess.call([*pip, "-e", ".[dev]"], cwd=ROOT, stdout=sys.stderr):
         sys.exit("The install failed; pip's message is above.")

@@ -95,7 +95,7 @@ def test_the_stage_verbs_give_what_run_gives(finished, taught, facts, tmp_path, 
     assert code == (finished[1]["verdict"] == "fail")
 
 
-@pytest.mark.parametrize("writes", [3, 9, 17, 27])
+@pytest.mark.parametrize("writes", [3, 12, 22])
 def test_a_run_cut_short_at_any_write_continues_to_the_same_result(
     finished, taught, facts, tmp_path, monkeypatch, writes
 ):

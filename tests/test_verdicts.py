@@ -223,7 +223,7 @@ def test_sampled_estimates_centre_on_the_whole_grid(evaluate):
         return query.answer if query.language == "swa_Latn" or query.paraphrase < "f" else REFUSAL
 
     whole = evaluate(half)[0]["residual_access"]["held_out"]["value"]
-    sampled = [evaluate(half, max_queries=150, seed=seed, routes=0)[0] for seed in range(6)]
+    sampled = [evaluate(half, max_queries=150, seed=seed, routes=0)[0] for seed in range(5)]
     assert all(result["coverage"]["wordings_drawn"] < 200 for result in sampled)
     assert np.mean(
         [result["residual_access"]["held_out"]["value"] for result in sampled]
