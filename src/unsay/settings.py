@@ -161,5 +161,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"settings file {path}: {error}") from error
     if (version := values.pop("format", FORMAT)) != FORMAT:
-        raise InputError(f"settings file {path} has format {version!r}; this release reads {FORMAT}")
+        raise InputError(
+            f"settings file {path} has format {version!r}; this release reads {FORMAT}"
+        )
     return values
