@@ -60,7 +60,7 @@ class Settings(BaseModel):
     retain_weight: Annotated[float, Field(ge=0)] = 1.0
     """Weight of the retain loss against the forget loss."""
     batch_size: AtLeastOne = 36
-    """Forget rows in a step. Two thirds as many retain rows join them."""
+    """Forget rows in a step. The retain rows, and the rows watched for stopping, scale with it."""
     first_layer: Share = 0.0
     """Feed-forward weights train from this fraction of the model's depth on."""
     last_layer: Share = 1.0

@@ -19,10 +19,8 @@ from unsay.settings import Settings
 
 Row = TypeVar("Row")
 
-# Enough for a stable signal; each costs a forward pass per step.
-_WATCHED_FORGET = 256
-_WATCHED_RETAIN = 64
-_RETAIN_POOL = 256
+# Rows drawn into each pool, per row of a step, so that watching costs about as much as stepping.
+_POOL_PER_ROW = 256 / 36
 
 
 def some(rows: Sequence[Row], count: int, seed: int, *names: object) -> list[Row]:
@@ -58,15 +56,16 @@ class Material:
         self, engine: Engine, queries: Sequence[Query], sources: Sequence[str], settings: Settings
     ) -> None:
         self.engine, seed = engine, settings.seed
+        pool = max(32, round(settings.batch_size * _POOL_PER_ROW))
         rows = permitted(queries, sources)
         self.meter = Meter(engine, FactIndex(rows, seed), settings)
         retain = [query for query in rows if query.role == "retain"]
         training = [query for query in retain if query.split == "train"]
         groups = (
             [query for query in rows if query.role == "forget"],
-            some([q for q in training if q.language in sources], _RETAIN_POOL // 2, seed, "near"),
-            some([q for q in training if q.language not in sources], _RETAIN_POOL, seed, "far"),
-            some([q for q in retain if q.split == "tune"], _RETAIN_POOL, seed, "tune"),
+            some([q for q in training if q.language in sources], pool // 2, seed, "near"),
+            some([q for q in training if q.language not in sources], pool, seed, "far"),
+            some([q for q in retain if q.split == "tune"], pool, seed, "tune"),
         )
         measured = []
         with progress.task("Scoring the training rows", sum(map(len, groups))) as advance:
@@ -81,12 +80,10 @@ class Material:
         if not self.retain_near and not self.retain_far:
             self.retain_near = self._items(near + far)
         self.knows_sources = bool(_known(forget))
-        self.watched_forget = self._watch(
-            some(_known(forget) or forget, _WATCHED_FORGET, seed, "watch")
-        )
+        self.watched_forget = self._watch(some(_known(forget) or forget, pool, seed, "watch"))
         # Without tuning facts, the trained ones are the only warning of damage.
         guards = _known(tune) or _known(near + far)
-        self.watched_retain = self._watch(some(guards, _WATCHED_RETAIN, seed, "guard"))
+        self.watched_retain = self._watch(some(guards, pool // 4, seed, "guard"))
 
     def _items(self, cells: Sequence[Cell]) -> list[Item]:
         return list(filter(None, self.engine.prompter.items([cell.phrasing for cell in cells])))
