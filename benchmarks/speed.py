@@ -26,7 +26,6 @@ from unsay.losses.likelihood import negative_log_likelihood, npo
 from unsay.queries import Query
 from unsay.settings import Settings
 from unsay.training.gradients import Term, accumulate
-from unsay.training.shielding import Shield
 
 FACTS = Path(__file__).parent.parent / "examples" / "capitals.csv"
 BETA = 0.1
@@ -65,12 +64,14 @@ def race(plain: Callable[[], Tensor], packed: Callable[[], Tensor], repeats: int
 
 
 def training(engine: Engine, forget: list[Item], retain: list[Item], repeats: int) -> str:
-    """A whole step. The update has length 0, so that every repeat starts from the same weights."""
+    """A step with the same optimizer on both sides, and so without the shield's projection.
+
+    The update has length 0, so that every repeat starts from the same weights.
+    """
     frozen, reference = copy.deepcopy(engine.model), engine.score(forget)
     lengths = torch.tensor([len(item.targets) for item in retain])
     with trainable(engine.model, (0, 1)) as weights:
         optimizer = torch.optim.SGD(weights.values(), lr=0)
-        shield = Shield(engine, weights, retain)
 
         def gradients() -> Tensor:
             return torch.cat([weight.grad.flatten()[::97] for weight in weights.values()])
@@ -94,8 +95,8 @@ def training(engine: Engine, forget: list[Item], retain: list[Item], repeats: in
             ]
             accumulate(engine, terms)
             found = gradients()
-            shield.project()  # Extra work that the plain loop is spared.
-            shield.descend(0)
+            optimizer.step()
+            optimizer.zero_grad()
             return found
 
         return race(plain, packed, repeats)
