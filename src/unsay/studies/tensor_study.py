@@ -29,6 +29,7 @@ class _Size:
     max_queries: int
     routes: int = 2
     batch_size: int = 36
+    max_steps: int = 60
 
 
 _VARIED = "en,de,ru,ar,hi,zh,sw,th"
@@ -37,7 +38,9 @@ _CHEAP = "en,de,es,fr,id,af,sw,zh"
 _SIZES = {
     ("testbed", "small"): _Size(24, 4, _VARIED, None, 60_000),
     ("testbed", "paper"): _Size(72, 20, _VARIED, None, 300_000),
-    ("pretrained", "small"): _Size(8, 3, _CHEAP, "nl,pt,it,tr", 400, routes=1, batch_size=12),
+    ("pretrained", "small"): _Size(
+        8, 3, _CHEAP, "nl,pt,it,tr", 400, routes=1, batch_size=12, max_steps=16
+    ),
     ("pretrained", "paper"): _Size(100, 20, _VARIED, None, 60_000),
 }
 
@@ -89,6 +92,7 @@ def tensor_study(out: Path, *, size: str, model: str | Path, seed: int) -> dict[
             max_queries=chosen.max_queries,
             routes=chosen.routes,
             batch_size=chosen.batch_size,
+            max_steps=chosen.max_steps,
         )
         result = summary | {"teaching": teaching, "seconds": round(time.monotonic() - started)}
         if not (out / "bench.json").exists():  # A later call only reads, and takes no time.
