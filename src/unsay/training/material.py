@@ -112,8 +112,6 @@ class Material:
             for c in self.meter.measure(cells, samples=0)
             if (said := c.spoken_phrasing)
         ]
-        if self.engine.masked:
-            return len(leaking), []
         items = self.engine.prompter.items(
             [said for query, said in leaking if query.split == "train"]
         )
