@@ -112,6 +112,8 @@ class Material:
             for c in self.meter.measure(cells, samples=0)
             if (said := c.spoken_phrasing)
         ]
+        if self.engine.masked:
+            return len(leaking), []
         items = self.engine.prompter.items(
             [said for query, said in leaking if query.split == "train"]
         )

@@ -28,6 +28,7 @@ from unsay.training.shielding import Shield
 
 _WARM_UP = 2
 _SETBACKS = 3
+_MASKED_LOOKS = 2
 _SHIELD_ROWS = 64
 
 
@@ -174,7 +175,9 @@ class _Unlearner:
         totals = self.engine.score(fresh).total.tolist()
         self.state.spoken += zip(map(astuple, fresh), totals, strict=True)
         self.state.log[-1]["leaking"] = leaking
-        return not leaking
+        # A masked model's reply cannot join the forget rows, so waiting longer would not end it.
+        looks = sum("leaking" in line for line in self.state.log)
+        return not leaking or (self.engine.masked and looks >= _MASKED_LOOKS)
 
     def _snapshot(self) -> dict[str, Tensor]:
         return {name: weight.detach().to("cpu", copy=True) for name, weight in self.weights.items()}
