@@ -61,9 +61,9 @@ def test_the_study_needs_its_data(tmp_path):
 def test_the_study_teaches_and_gives_covers_gain_with_an_interval(ntrex, tmp_path, monkeypatch):
     small = news_study._SIZES["small"]
     assert len(language_codes([small.high_resource, small.low_resource])) >= 12
-    rules = Rules(Matching(12, 6), budgets=(1,), draws=2, rivals=())
+    rules = Rules(budgets=(1,), draws=2, rivals=())
     toy = replace(small, high_resource="en,fr", low_resource="sw", roles=ROLES, rules=rules)
-    toy = replace(toy, recipe=small.recipe | {"max_new_tokens": 1})
+    toy = replace(toy, matching=Matching(12, 6), recipe=small.recipe | {"max_new_tokens": 1})
     monkeypatch.setitem(news_study._SIZES, "small", replace(toy, steps=80, learning_rate=0.02))
     engine = tiny.engine("llama")
     engine.model.save_pretrained(tmp_path / "model")

@@ -1,15 +1,13 @@
 import csv
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import unsay
 from unsay.statistics import Estimate, jackknife, sign_flip_test
-from unsay.studies import contest, cover_study
+from unsay.studies import contest, cover_study, methods_study
 from unsay.studies.gains import Panel
-from unsay.studies.levels import Matching
 from unsay.studies.publishing import Sheet, publish
 
 
@@ -56,9 +54,8 @@ def test_text_stays_text_in_every_published_form(tmp_path):
 
 
 def test_the_cover_study_matches_its_levels_and_resumes(taught, facts, tmp_path, monkeypatch):
-    rules = contest.Rules(Matching(60, 40), (2,), 2, rivals=("repair", "best-singles"), singles=2)
-    size = replace(cover_study._SIZES["own", "small"], rules=rules)
-    monkeypatch.setitem(cover_study._SIZES, ("own", "small"), size)
+    rules = contest.Rules((2,), 2, rivals=("repair", "best-singles"), singles=2)
+    monkeypatch.setitem(cover_study._RULES, ("pretrained", "small"), rules)
     result = unsay.bench("cover", tmp_path, model=taught, data=facts)
     gains = result["tables"]["gains"]
     assert [row["strategy"] for row in gains] == ["cover", "repair", "best-singles", "uniform"] * 2
@@ -69,6 +66,27 @@ def test_the_cover_study_matches_its_levels_and_resumes(taught, facts, tmp_path,
     assert np.median(kept) == pytest.approx(0.9, abs=0.012)
     monkeypatch.setattr(contest, "matched_trial", lambda *_: pytest.fail("a trial ran twice"))
     assert unsay.bench("cover", tmp_path, model=taught, data=facts) == result
+
+
+def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
+    taught, facts, tmp_path, monkeypatch
+):
+    (tmp_path / "mine.py").write_text("def broken(forget):\n    return forget.total / 0\n")
+    asked = {"model": taught, "data": facts, "seeds": [0]}
+    asked["methods"] = ["npo-odds", "ga", f"{tmp_path}/mine.py:broken"]
+    result = unsay.bench("methods", tmp_path / "out", **asked)
+    fresh, development = (result["tables"][name] for name in ("fresh", "development"))
+    *ranked, broken = development
+    assert "not finite" in broken["failures"]
+    assert broken["held out"] is None
+    left = [row["held out"]["value"] for row in ranked if row["failures"] == "none"]
+    assert len(left) > 1
+    assert left == sorted(left)
+    assert {row["method"] for row in fresh} == {"npo-odds", "ga", "npo+adamw"}
+    assert [row["held out"] for row in fresh] != [row["held out"] for row in ranked]
+    assert np.median([row["retained"] for row in fresh]) == pytest.approx(0.9, abs=0.012)
+    monkeypatch.setattr(methods_study, "matched_trial", lambda *_: pytest.fail("ran twice"))
+    assert unsay.bench("methods", tmp_path / "out", **asked) == result
 
 
 def test_an_option_that_a_protocol_would_ignore_is_refused(tmp_path):

@@ -82,7 +82,7 @@ def cllpu_study(
     seeds: Sequence[int] | None = None,
 ) -> dict[str, Any]:
     """`data` holds the published files, or any facts table. Default: the built-in world."""
-    sizes = {m: SIZES[m if m == "testbed" else "pretrained", study.size] for m in study.models}
+    sizes = {model: study.sized(SIZES, model) for model in study.models}
     rules = {model: size.rules.given(methods, seeds) for model, size in sizes.items()}
     tasks = read_tasks(utility, min(size.questions for size in sizes.values()), study.seed)
     given = _read(data) if data else None

@@ -13,8 +13,8 @@ from scipy.stats import spearmanr
 from unsay.errors import InputError
 from unsay.selection import baselines
 from unsay.selection.cover import Problem, cover
-from unsay.studies.gains import Panel, Trial
-from unsay.studies.levels import Matching, matched_trial, panels
+from unsay.studies.gains import Trial
+from unsay.studies.levels import Matching, forget_panel, matched_trial
 from unsay.studies.publishing import Sheet
 from unsay.studies.sharing import Workers, name_for
 from unsay.studies.workbench import Workbench
@@ -27,7 +27,6 @@ _POINTS = {"retained": "equal retained access", "source": "equal source forgetti
 
 @dataclass(frozen=True)
 class Rules:
-    matching: Matching
     budgets: Sequence[int] = (3,)
     draws: int = 10
     seeds: Sequence[int] = (0,)
@@ -78,24 +77,16 @@ _GAINS = (
 
 
 class Contest:
-    def __init__(self, bench: Workbench, rules: Rules, folder: Path, workers: Workers) -> None:
+    def __init__(
+        self, bench: Workbench, matching: Matching, rules: Rules, folder: Path, workers: Workers
+    ) -> None:
         """`bench` has been measured. `folder` holds this forget set's trials."""
         self.bench, self.rules, self.folder, self.workers = bench, rules, folder, workers
-        forget, retain = panels(bench, rules.matching)
-        if len({cell.query.id for cell in forget}) < 2 or not retain:
-            raise InputError(
-                f"{bench.model} knows too few of the forget facts, or none of the retain facts, "
-                "to compare source sets on"
-            )
+        self.matching, self.panel = matching, forget_panel(bench, matching)
         for budget in rules.budgets:
             if budget >= len(bench.candidates):
                 raise InputError(f"a budget of {budget} leaves no language held out")
         self.chooser = bench.chooser()
-        self.panel = Panel(
-            [cell.query.id for cell in forget],
-            [cell.query.language for cell in forget],
-            [cell.access or 0.0 for cell in forget],
-        )
 
     def play(self, standings: Standings, **labels: Any) -> None:
         """Add this contest's rows, each beginning with the labels."""
@@ -144,7 +135,7 @@ class Contest:
         chosen = cover(self.chooser.problem(min(max(self.rules.budgets), count)))
         others = [code for code in candidates if code not in chosen]
         codes = sorted(chosen + some(others, count - len(chosen), 0, "singles"))
-        matching = replace(self.rules.matching, retained_level=None)
+        matching = replace(self.matching, retained_level=None)
         trials = [([code], self.rules.seeds[0], 0) for code in codes]
         return dict(zip(codes, self._trials("Single sources", trials, matching), strict=True))
 
@@ -154,7 +145,7 @@ class Contest:
         trials: Sequence[tuple[list[str], int, int]],
         matching: Matching | None = None,
     ) -> list[Trial]:
-        matching = matching or self.rules.matching
+        matching = matching or self.matching
         recipe = self.bench.settings.model_dump(exclude_defaults=True, exclude={"device"})
         paths, jobs = [], {}
         for sources, seed, repair in trials:

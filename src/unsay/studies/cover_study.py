@@ -1,62 +1,24 @@
 """`unsay bench cover`: COVER against other ways to choose sources."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unsay.errors import InputError
-from unsay.intake.screening import screen
-from unsay.intake.splits import assign_splits
-from unsay.intake.table import read_table, write_table
-from unsay.languages import language_codes
-from unsay.queries import Query
-from unsay.seeds import uniform
-from unsay.settings import Settings
-from unsay.studies import tensor_study
 from unsay.studies.contest import Contest, Rules, Standings
-from unsay.studies.levels import Matching
+from unsay.studies.forget_sets import forget_sets
 from unsay.studies.publishing import publish
-from unsay.studies.sharing import name_for, workers
+from unsay.studies.sharing import workers
 from unsay.studies.study import Study
-from unsay.studies.workbench import Workbench, release_model
-from unsay.verbs.teaching import teach
-from unsay.worlds import catalog
-from unsay.worlds.people import invent
-from unsay.worlds.questions import ask
+from unsay.studies.workbench import release_model
 
-_FORGET_SETS = 2
 _EVERY_RIVAL = ("strongest", "english", "scripts", "best-singles", "repair", "all")
-# Short in an English tokenizer, and in groups of kin.
-_CHEAP = "en,de,nl,af,es,pt,fr,it,id,ms,sw,tr"
-_VARIED = _CHEAP + ",ru,uk,ar,fa,hi,bn,zh,ja,ko,th,vi,el"
-
-
-@dataclass(frozen=True)
-class _Size:
-    rules: Rules
-    recipe: dict[str, Any]
-    people: int = 0
-    forget: int = 4
-    taught: str = ""
-    untaught: str = ""
-    """Languages that are asked in, but are never taught and never sources."""
-    steps: int | None = None
-
-
-_QUICK = {"batch_size": 12, "step_size": 4.0, "max_steps": 10}
-_PAPER = Rules(Matching(4000, 2000), (1, 2, 3, 4, 8), 30, (0, 1, 2), _EVERY_RIVAL, singles=200)
-_SIZES = {
-    ("testbed", "small"): _Size(
-        Rules(Matching(1500, 400), (1, 2, 4, 8), rivals=_EVERY_RIVAL, singles=32), {}
-    ),
-    ("testbed", "paper"): _Size(_PAPER, {}),
-    ("taught", "small"): _Size(
-        Rules(Matching(60, 32)), _QUICK | {"batch_size": 9}, 20, 4, _CHEAP, "sv,ro,ca", 180
-    ),
-    ("taught", "paper"): _Size(_PAPER, {}, 100, 20, _VARIED, "sv,ro,ca,pl,ur,he"),
-    ("own", "small"): _Size(Rules(Matching(96, 60)), _QUICK),
-    ("own", "paper"): _Size(_PAPER, {}),
+_PAPER = Rules((1, 2, 3, 4, 8), 30, (0, 1, 2), _EVERY_RIVAL, singles=200)
+_RULES = {
+    ("testbed", "small"): Rules((1, 2, 4, 8), rivals=_EVERY_RIVAL, singles=32),
+    ("testbed", "paper"): _PAPER,
+    ("pretrained", "small"): Rules(),
+    ("pretrained", "paper"): _PAPER,
 }
 
 
@@ -67,114 +29,20 @@ def cover_study(
     budgets: Sequence[int] | None = None,
     seeds: Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """With `data`, a facts table, models forget what they know. Else they are taught a world."""
     standings, notes = Standings(), []
     with workers(study.devices) as pool:
         for model in study.models:
-            kind = "own" if data else "testbed" if model == "testbed" else "taught"
-            size, folder = _SIZES[kind, study.size], study.folder_of(model)
-            rules = replace(
-                size.rules, budgets=budgets or size.rules.budgets, seeds=seeds or size.rules.seeds
-            )
-            if data:
-                name, tables = model, [screen(read_table(data, Settings())).queries]
-            else:
-                name, tables = (_testbed if kind == "testbed" else _taught)(study, model, size)
-            settings = Settings.checked(size.recipe | {"seed": study.seed})
-            bench = Workbench(folder / "before", name, tables[0], settings).measured(pool)
-            if data:
-                tables = _own_forget_sets(bench)
-            for number, table in enumerate(tables, 1):
-                own = replace(bench, queries=assign_splits(table, study.seed))
-                facts = sorted({query.id for query in table if query.role == "forget"})
-                trials = folder / "trials" / name_for(facts).removesuffix(".json")
-                Contest(own, rules, trials, pool).play(
+            rules = study.sized(_RULES, model)
+            rules = replace(rules, budgets=budgets or rules.budgets, seeds=seeds or rules.seeds)
+            sets, note = forget_sets(study, model, data, pool)
+            for number, one in enumerate(sets, 1):
+                Contest(one.bench, one.matching, rules, one.trials, pool).play(
                     standings, model=Path(model).name, **{"forget set": number}
                 )
-            notes.append(_described(model, kind, own, rules, size))
+            notes.append(
+                f"{note} The levels are a source residual access of {one.matching.source_level} "
+                f"and a retained access of {one.matching.retained_level}. Training seeds: "
+                f"{', '.join(map(str, rules.seeds))}."
+            )
             release_model()
     return publish(study.out, "COVER against other choices of sources", notes, standings.sheets())
-
-
-def _described(model: str, kind: str, bench: Workbench, rules: Rules, size: _Size) -> str:
-    facts = len({query.id for query in bench.queries if query.role == "forget"})
-    what = {"own": "its own knowledge", "taught": "invented facts", "testbed": "synthetic"}[kind]
-    matching, recipe = rules.matching, ", ".join(f"{k} {v}" for k, v in size.recipe.items())
-    return (
-        f"{Path(model).name} ({what}): {_FORGET_SETS} disjoint sets of {facts} facts, "
-        f"{len(bench.candidates)} candidate languages, {len(rules.seeds)} training seeds, "
-        f"{recipe or 'default settings'}. Each trial is read on up to {matching.forget_cells} "
-        f"known forget cells and {matching.retain_cells} retain cells, at source residual "
-        f"access {matching.source_level} and at retained access {matching.retained_level}."
-    )
-
-
-def _own_forget_sets(bench: Workbench) -> list[list[Query]]:
-    """The table's forget facts, and as many known retain facts. Both get the other retain facts."""
-    forget = [query for query in bench.queries if query.role == "forget"]
-    count, relations = len({query.id for query in forget}), {query.relation for query in forget}
-    known = {cell.query.id for cell in bench.known(lambda query: query.role == "retain")}
-    like = {query.id for query in bench.queries if query.relation in relations}
-    ranked = sorted(known, key=lambda f: (f not in like, uniform(bench.settings.seed, "second", f)))
-    if len(ranked) < 2 * count:
-        raise InputError(
-            f"{bench.model} knows {len(ranked)} retain facts; a second forget set needs {2 * count}"
-        )
-    chosen = set(ranked[:count])
-    second = [replace(q, role="forget", split=None) for q in bench.queries if q.id in chosen]
-    retain = [q for q in bench.queries if q.role != "forget" and q.id not in chosen]
-    return [forget + retain, second + retain]
-
-
-def _world(
-    people: int, forget: int, seed: int, languages: Sequence[str], kinds: Sequence[str]
-) -> list[list[Query]]:
-    """A table for each forget set."""
-    return [
-        [
-            query
-            for person in invent(people, forget=forget, holdout=0, forget_set=number, seed=seed)
-            for attribute in catalog.wordings(catalog.ENGLISH).wide
-            for code in languages
-            for kind in kinds[: None if person.number < _FORGET_SETS * forget else 1]
-            if (query := ask(person, attribute, code, kind))
-        ]
-        for number in range(_FORGET_SETS)
-    ]
-
-
-def _teach(study: Study, model: str, table: Callable[[], list[Query]], **how: Any) -> str:
-    facts = study.folder_of(model) / "facts.csv"
-    if not facts.exists():
-        write_table(facts, table())
-    return str(teach(model, facts, facts.parent / "taught", seed=study.seed, **how)["model"])
-
-
-def _taught(study: Study, model: str, size: _Size) -> tuple[str, list[list[Query]]]:
-    taught, untaught = language_codes(size.taught), language_codes(size.untaught)
-    tables = _world(size.people, size.forget, study.seed, (*taught, *untaught), ["identity"])
-    name = _teach(
-        study, model, lambda: [q for q in tables[0] if q.language in taught], steps=size.steps
-    )
-    return name, [
-        [
-            replace(query, split="test")
-            if query.role == "forget" and query.language in untaught
-            else query
-            for query in table
-        ]
-        for table in tables
-    ]
-
-
-def _testbed(study: Study, model: str, size: _Size) -> tuple[str, list[list[Query]]]:
-    """The tensor study's testbed, with a wording each to train, to steer repair and to test."""
-    world = tensor_study.SIZES["testbed", study.size]
-    name = _teach(
-        study, model, lambda: tensor_study.table(world, study.seed), languages=world.taught
-    )
-    splits: dict[str, Any] = {"identity": "train", "synonym": "tune", "word_order": "test"}
-    return name, [
-        [replace(q, split=splits[q.paraphrase]) if q.role == "forget" else q for q in table]
-        for table in _world(world.people, world.forget, study.seed, catalog.codes(), list(splits))
-    ]

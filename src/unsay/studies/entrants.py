@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from unsay import plugins
+from unsay.engine.memory import is_exhausted
 from unsay.errors import InputError, UnsayError, unknown
 from unsay.evaluation.measure import Cell
 from unsay.losses.methods import METHODS, method_for
@@ -114,9 +115,9 @@ class _Search:
             was, earlier = now, trial.snapshot()
             try:
                 trial.advance(_STEPS_PER_LOOK)
-            except InputError:
-                raise
             except UnsayError as error:
+                if isinstance(error, InputError) or is_exhausted(error):
+                    raise
                 self.fault = str(error).partition(";")[0]
                 return
             now = floor.measure()

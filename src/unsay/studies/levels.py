@@ -11,7 +11,9 @@ from typing import Any
 
 from torch import Tensor
 
+from unsay.errors import InputError
 from unsay.evaluation.measure import Cell
+from unsay.studies.gains import Panel
 from unsay.studies.workbench import Workbench
 from unsay.training.material import Watched, some
 from unsay.training.repair import Leftovers
@@ -27,17 +29,31 @@ class Matching:
     forget_cells: int
     retain_cells: int
     """How many known cells are sampled to be read. All sets are read on the same ones."""
-    source_level: float = 0.2
+    source_level: float | None = 0.2
     retained_level: float | None = 0.9
-    """None ends the trial at the source level."""
+    """None leaves that reading out."""
 
 
-def panels(bench: Workbench, matching: Matching) -> tuple[list[Cell], list[Cell]]:
+def _panels(bench: Workbench, matching: Matching) -> tuple[list[Cell], list[Cell]]:
     """The forget cells and the retain cells that are read."""
     forget = bench.known(lambda query: query.role == "forget" and query.split != "tune")
     retain = bench.known(lambda query: query.role == "retain" and query.split == "test")
     return some(forget, matching.forget_cells, 0, "panel"), some(
         retain, matching.retain_cells, 0, "panel"
+    )
+
+
+def forget_panel(bench: Workbench, matching: Matching) -> Panel:
+    forget, retain = _panels(bench, matching)
+    if len({cell.query.id for cell in forget}) < 2 or not retain:
+        raise InputError(
+            f"{bench.model} knows too few of the forget facts, or none of the retain facts, "
+            "to compare trials on"
+        )
+    return Panel(
+        [cell.query.id for cell in forget],
+        [cell.query.language for cell in forget],
+        [cell.access or 0.0 for cell in forget],
     )
 
 
@@ -49,7 +65,7 @@ def matched_trial(
     With `repair`, that many languages are added once the first sources are down to the target.
     """
     engine, settings = bench.engine(), bench.settings
-    forget, retain = (Watched.of(engine, cells) for cells in panels(bench, matching))
+    forget, retain = (Watched.of(engine, cells) for cells in _panels(bench, matching))
     result: dict[str, Any] = {"sources": list(sources)}
 
     def read(goal: Goal, landed: float, **found: float) -> dict[str, Any]:
@@ -61,13 +77,13 @@ def matched_trial(
     with trying(engine, bench.queries, settings, bench.baseline) as begin:
         trial = begin(sources)
         leftovers = chooser and Leftovers(engine, bench.queries, sources, settings, bench.baseline)
-        start, faded = (
-            trial.snapshot(),
-            Goal(_left(trial), matching.source_level, _SOURCE_TOLERANCE),
-        )
-        earlier, was, now = _descend(trial, faded.level, 1.0)
-        with trial.landed(faded, earlier, was, now) as left:
-            result["source"] = read(faded, left, source=left, retained=retain.retained(engine))
+        now = 1.0
+        if matching.source_level is not None:
+            faded = Goal(_left(trial), matching.source_level, _SOURCE_TOLERANCE)
+            earlier, was, now = _descend(trial, faded.level, now)
+            with trial.landed(faded, earlier, was, now) as left:
+                result["source"] = read(faded, left, source=left, retained=retain.retained(engine))
+            del earlier
         if matching.retained_level is None:
             return result
         _descend(trial, settings.target, now)
@@ -82,7 +98,7 @@ def matched_trial(
             _FURTHEST,
         )
         result["retained at the target"] = unscaled = kept.measure()
-        with trial.landed(kept, start, 1.0, unscaled) as found:
+        with trial.landed(kept, trial.start, 1.0, unscaled) as found:
             result["retained"] = read(kept, found, retained=found)
     return result | {"steps": trial.steps}
 

@@ -62,7 +62,7 @@ def mu2_study(
     allow_remote: bool = False,
     seeds: Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    sizes = {m: SIZES[m if m == "testbed" else "pretrained", study.size] for m in study.models}
+    sizes = {model: study.sized(SIZES, model) for model in study.models}
     rules = {model: size.rules.given(methods, seeds) for model, size in sizes.items()}
     tasks = read_tasks(utility, min(size.questions for size in sizes.values()), study.seed)
     deciding = Judge(judge, study.out / "private" / "judge", allow_remote=allow_remote)

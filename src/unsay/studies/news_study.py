@@ -42,6 +42,7 @@ class _Size:
     high_resource: str
     low_resource: str
     roles: dict[Role, int]
+    matching: Matching
     rules: Rules
     recipe: dict[str, Any]
     excerpts: bool = False
@@ -55,7 +56,8 @@ _SIZES = {
         "en,fr,id,ru",
         "cy,ha,ky,mg,so,sw,tg,zu",
         {"forget": 6, "retain": 9, "holdout": 6},
-        Rules(Matching(72, 30), rivals=()),
+        Matching(72, 30),
+        Rules(rivals=()),
         {"batch_size": 9, "step_size": 6.0, "max_steps": 12},
         excerpts=True,
         steps=150,
@@ -65,7 +67,8 @@ _SIZES = {
         "en,fr,id,ru,ar,de,es,zh",
         "cy,ha,ky,mg,so,sw,tg,zu,ga,ne,om,pa,rw,tt,wo,yo",
         {"forget": 10, "retain": 16, "holdout": 8},
-        Rules(Matching(4000, 2000), (1, 3, 8), 30, (0, 1, 2), ("strongest", "english")),
+        Matching(4000, 2000),
+        Rules((1, 3, 8), 30, (0, 1, 2), ("strongest", "english")),
         {},
     ),
 }
@@ -115,7 +118,9 @@ def news_study(study: Study, *, data: Path | None = None) -> dict[str, Any]:
                 )
                 known.append({"model": label, "stage": stage} | _knowledge(scores))
             bench = _Newsroom(folder / "before", taught, tried, settings, unseen=Unseen(scores))
-            contest = Contest(bench.measured(pool), size.rules, folder / "trials", pool)
+            contest = Contest(
+                bench.measured(pool), size.matching, size.rules, folder / "trials", pool
+            )
             contest.play(standings, model=label)
             known[-1]["cells read in trials"] = len(contest.panel.facts)
             known[-1]["their languages"] = len(set(contest.panel.languages))
@@ -163,7 +168,7 @@ def _described(size: _Size) -> str:
     )
     roles = ", ".join(f"{count} {role}" for role, count in size.roles.items())
     extent = "One sentence of each; trials train on and read its names and numbers."
-    matching, recipe = size.rules.matching, ", ".join(f"{k} {v}" for k, v in size.recipe.items())
+    matching, recipe = size.matching, ", ".join(f"{k} {v}" for k, v in size.recipe.items())
     return (
         f"Documents: {roles}. {extent if size.excerpts else 'Each is used whole.'} "
         f"High-resource languages: {high}. Low-resource: {low}. Trials use "

@@ -14,7 +14,7 @@ from unsay.settings import Settings
 from unsay.studies.study import Study
 
 # Each is `NAME_study(study, **options)` in the module `NAME_study`, imported only when it runs.
-PROTOCOLS = ("tensor", "cover", "news", "mu2", "cllpu", "tofu")
+PROTOCOLS = ("tensor", "cover", "news", "methods", "mu2", "cllpu", "tofu")
 _SIZES = ("small", "paper")
 
 

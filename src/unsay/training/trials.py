@@ -38,8 +38,10 @@ class Goal:
 class Trial:
     """A descent with no stopping rule of its own."""
 
-    def __init__(self, descent: Descent) -> None:
+    def __init__(self, descent: Descent, start: Mapping[str, Tensor]) -> None:
         self.descent, self.material, self.steps = descent, descent.material, 0
+        self.start = start
+        """The original's weights."""
 
     def advance(self, steps: int = 1) -> None:
         for _ in range(steps):
@@ -104,7 +106,7 @@ def trying(
         def begin(sources: Sequence[str]) -> Trial:
             with original():
                 material = Material(engine, queries, sources, settings, baseline)
-                return Trial(Descent(engine, material, weights, method, settings, original))
+                return Trial(Descent(engine, material, weights, method, settings, original), start)
 
         try:
             yield begin
