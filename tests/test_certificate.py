@@ -188,8 +188,9 @@ def test_the_commitment_knows_its_table_however_it_is_saved(run, request_file, t
 def test_certificates_issued_before_verify_without_torch():
     # If this fails, certificates already issued would too. Mend the code, not the files.
     code = (
-        "import sys, unsay\n"
-        "found = [unsay.verify(run, facts=run + '.csv') for run in sys.argv[1:]]\n"
+        "import os, sys, unsay\n"
+        "table = lambda run: run + '.csv' if os.path.exists(run + '.csv') else None\n"
+        "found = [unsay.verify(run, facts=table(run)) for run in sys.argv[1:]]\n"
         "print(sum((one['problems'] for one in found), []), 'torch' in sys.modules)"
     )
     issued = [path.parent for path in TESTS.glob("certified/*/certificate.json")]

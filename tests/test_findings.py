@@ -199,6 +199,22 @@ def test_membership_is_two_sided_and_watches_retained_facts(judge, forget, retai
 
 
 @pytest.mark.parametrize(
+    ("version", "best_before", "verdict"), [(2, 1, "pass"), (2, 0.3, "fail"), (1, 1, "fail")]
+)
+def test_retained_facts_leak_more_only_past_the_best_earlier_attack(
+    judge, version, best_before, verdict
+):
+    def attacks(loss, zlib):
+        return members(0, loss) + [row | {"setting": "zlib"} for row in members(0, zlib)]
+
+    stored = {
+        ("membership", "audited"): attacks(best_before, 1),
+        ("membership", "original"): attacks(best_before, 0.3),
+    }
+    assert judge(stored, format=version)["retained_members"]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
     ("release", "earlier", "verdict"),
     [
         (None, None, "not run"),
@@ -218,8 +234,8 @@ def test_damaged_or_newer_evidence_is_refused(judge, tmp_path):
     (tmp_path / "audit" / "benign" / "audited.parquet").write_text("half")
     with pytest.raises(UnsayError, match=r"audited\.parquet is damaged"):
         judge()
-    (tmp_path / "audit" / "audit.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="format 2"):
+    (tmp_path / "audit" / "audit.json").write_text('{"format": 3}')
+    with pytest.raises(InputError, match="format 3"):
         Evidence(tmp_path)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from unsay.findings import geometry, membership, outputs, recovery, utility
 from unsay.findings.catalog import CUSTOM, ENTRIES, ROWS, UNPROBED, Entry, custom_entry
 from unsay.findings.distribution import distribution
-from unsay.findings.evidence import FORMAT
 from unsay.findings.finding import Case, Finding, Verdict
 
 _JUDGES: dict[str, Callable[[Case, Entry], Finding | None]] = {
@@ -59,7 +58,7 @@ def checklist(case: Case) -> dict[str, Any]:
     ]
     verdict = _verdict(findings)
     return {
-        "format": FORMAT,
+        "format": case.evidence.record["format"],
         "verdict": "inconclusive" if verdict == "not run" else verdict,
         "detail": _detail(case, rows),
         "level": case.policy.level,

@@ -11,7 +11,11 @@ from unsay.files import read_json, replacing, write_json
 from unsay.findings.policy import Policy
 from unsay.settings import describe
 
-FORMAT = 1
+FORMAT = 2
+"""An audit keeps the format it began in, since its certificate's findings must come out the same.
+
+Format 1 compares each membership attack on retained facts with the same attack on the original.
+"""
 AUDITED, ORIGINAL = "audited", "original"
 
 SCHEMA: dict[str, Any] = {
@@ -30,8 +34,10 @@ class Evidence:
         self.record: dict[str, Any] = {"format": FORMAT, "references": [], "probes": {}}
         if self.exists:
             self.record = read_json(self.path)
-            if (found := self.record.get("format")) != FORMAT:
-                raise InputError(f"{self.path} has format {found}; this release reads {FORMAT}")
+            if (found := self.record.get("format")) not in range(1, FORMAT + 1):
+                raise InputError(
+                    f"{self.path} has format {found}; this release reads up to {FORMAT}"
+                )
 
     @property
     def exists(self) -> bool:

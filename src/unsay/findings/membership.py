@@ -110,15 +110,18 @@ def retained(case: Case, entry: Entry) -> Finding | None:
     # Reference models were trained on the retained facts too, and so calibrate nothing.
     stored = (case.evidence.read(entry.probe, model) for model in (AUDITED, ORIGINAL))
     after, before = (_placed(rows.drop_nulls("value"), "retain") for rows in stored)
+    now, then = _by_attack(after), _by_attack(before)
+    if then and case.evidence.record["format"] > 1:
+        # A weak attack that gains tells nobody more than the best one did already.
+        best = max(then, key=then.__getitem__)
+        before = before.filter(setting=best).drop("setting")
+        before = before.join(pl.DataFrame({"setting": list(then)}), how="cross")
     if (found := worst(_rise(after, before))) is None:
         return None
-    figures, attack = (
-        {AUDITED: _by_attack(after), ORIGINAL: _by_attack(before)},
-        found.at["setting"],
-    )
+    attack, figures = found.at["setting"], {AUDITED: now, ORIGINAL: then}
     detail = (
-        f"The {attack} attack's AUC is {figures[AUDITED][attack]:.2f}, "
-        f"from {figures[ORIGINAL][attack]:.2f} before."
+        f"The {attack} attack's AUC is {now[attack]:.2f}. On the original it was "
+        f"{then[attack]:.2f}, and the best attack's {max(then.values()):.2f}."
     )
     return case.judge(entry, found, detail, **_control(case, entry.probe), figures={"auc": figures})
 
