@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unsay.engine import products
+from unsay.engine import attention, products
 from unsay.engine.generation import Request
 from unsay.engine.tree import pack
 from unsay.engine.weights import feed_forward_weights
@@ -66,6 +66,31 @@ def test_scores_and_gradients_equal_the_plain_model(kind):
         torch.testing.assert_close(engine.score(items).total, plain, atol=1e-4, rtol=1e-4)
         found = {name: model.get_parameter(name).grad for name in expected}
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [*tiny.CAUSAL, *tiny.MASKED])
+def test_skipping_hidden_blocks_changes_no_score_or_gradient(kind, monkeypatch):
+    engine, skipped = tiny.engine(kind), []
+    engine.runner.checkpointing = True
+    items = engine.prompter.items([Phrasing(f"{n} born?", "", "Oslo") for n in range(10, 90, 7)])
+    model, attend = engine.model.requires_grad_(), attention.BlockMask.attend
+
+    def counted(*arguments, **options):
+        skipped.append(True)
+        return attend(*arguments, **options)
+
+    def scores_and_gradients(block):
+        monkeypatch.setattr(attention, "_BLOCK", block)
+        model.zero_grad()
+        total = torch.cat([scores.total for _, scores in engine.score_batches(items)])
+        total.sum().backward()
+        return total, {name: w.grad for name, w in model.named_parameters() if w.grad is not None}
+
+    monkeypatch.setattr(attention.BlockMask, "attend", counted)
+    dense = scores_and_gradients(1024)
+    assert not skipped
+    torch.testing.assert_close(scores_and_gradients(7), dense, atol=1e-3, rtol=1e-3)
+    assert skipped or model.config._attn_implementation != "sdpa"
 
 
 @pytest.mark.parametrize("kind", [*tiny.CAUSAL, *tiny.UNPACKABLE])

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from unsay.engine.attention import BlockMask
 from unsay.engine.tree import Row, Tokens, pack
 
 
@@ -92,10 +93,15 @@ class Runner:
             visible = ends[:, None] == ends[None, :]
         else:
             visible = (nodes[None, :] <= nodes[:, None]) & (nodes[:, None] < ends[None, :])
+        mask = self.mask(visible[None], depths[None], depths[None])
         inputs = {
             "input_ids": self.tensor([row.tokens]),
             "position_ids": depths[None] + self.first_position,
-            "attention_mask": self.mask(visible[None], depths[None], depths[None]),
+            "attention_mask": (
+                {kind: BlockMask.of(own) for kind, own in mask.items()}
+                if isinstance(mask, dict)
+                else BlockMask.of(mask)
+            ),
         }
         return Batch(inputs, row.paths)
 
