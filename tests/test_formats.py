@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unsay import InputError
+from unsay.intake import frames
 from unsay.intake.records import read_records
 from unsay.intake.table import read_table
 from unsay.settings import Settings
@@ -241,3 +242,16 @@ def test_one_long_string_in_every_cell_is_refused(tmp_path):
 def test_limits_are_named(table, name, text, message):
     with pytest.raises(InputError, match=message):
         facts(table(text, name))
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
+def test_a_packed_file_is_refused_before_most_of_it_is_unpacked(tmp_path, monkeypatch, name):
+    rows = [(f"Who {number}?", "x" * 1000) for number in range(5000)]
+    WRITERS[name](tmp_path / name, rows)
+    assert len(list(read_records(tmp_path / name, None, [], HEADER))) == 5000
+    unpacked, size = [], frames._size
+    monkeypatch.setattr(frames, "MAX_BYTES", 200_000)
+    monkeypatch.setattr(frames, "_size", lambda p, one: unpacked.append(len(one)) or size(p, one))
+    with pytest.raises(InputError, match="unpacked, is over the limit"):
+        facts(tmp_path / name)
+    assert max(unpacked) < 300

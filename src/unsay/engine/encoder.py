@@ -1,26 +1,36 @@
 """Sentence embeddings, for telling whether two texts mean the same."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn.functional import linear
 from transformers import AutoModel
+from transformers.utils.hub import cached_file
 
 from unsay.engine.loading import find_device, load_tokenizer, quieten
 from unsay.errors import InputError, first_line
+from unsay.files import read_json
 from unsay.settings import Settings
 
 _BATCH = 32
+_ACTIVATIONS = {"Tanh": torch.nn.Tanh(), "Identity": torch.nn.Identity()}
 
 
 class SentenceEncoder:
-    """A sentence-transformers model that pools by the mean, loaded with Transformers alone."""
+    """A sentence-transformers model, loaded with Transformers alone."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         quieten()
         try:
             model = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+            self._first_token = _part(name, "1_Pooling").get("pooling_mode_cls_token", False)
+            self._dense = _dense(name)
         except Exception as error:
             raise InputError(
                 f"sentence encoder {name!r} could not be loaded: {first_line(error)}"
@@ -43,8 +53,29 @@ class SentenceEncoder:
                 batch, padding=True, truncation=True, max_length=self._limit, return_tensors="pt"
             ).to(self._model.device)
             states = self._model(**inputs).last_hidden_state
-            pooled = (states * inputs["attention_mask"][..., None]).sum(1)
-            vectors = torch.nn.functional.normalize(pooled, dim=-1).cpu().numpy()
+            present = inputs["attention_mask"][..., None]
+            pooled = (
+                states[:, 0] if self._first_token else (states * present).sum(1) / present.sum(1)
+            )
+            vectors = torch.nn.functional.normalize(self._dense(pooled.cpu()), dim=-1).numpy()
             self._vectors.update(zip(batch, vectors, strict=True))
         rows = np.array([self._vectors[text] for text in texts], dtype=np.float32)
-        return rows.reshape(len(texts), self._model.config.hidden_size)
+        return rows.reshape(len(texts), -1 if texts else self._model.config.hidden_size)
+
+
+def _part(name: str, folder: str) -> dict[str, Any]:
+    """The settings of a module that follows the Transformer, or none."""
+    modules = cached_file(name, "modules.json", _raise_exceptions_for_missing_entries=False)
+    if not modules or f'"{folder}"' not in Path(modules).read_text(encoding="utf-8"):
+        return {}
+    return dict(read_json(Path(cached_file(name, f"{folder}/config.json") or "")))
+
+
+def _dense(name: str) -> Callable[[Tensor], Tensor]:
+    if not (config := _part(name, "2_Dense")):
+        return torch.nn.Identity()
+    weights = load_file(cached_file(name, "2_Dense/model.safetensors") or "")
+    after = _ACTIVATIONS[config["activation_function"].rpartition(".")[2]]
+    return lambda pooled: after(
+        linear(pooled, weights["linear.weight"], weights.get("linear.bias"))
+    )

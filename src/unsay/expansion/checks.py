@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import cache
 
 import regex
-from icu4py.breakers import WordBreaker
 
 from unsay.errors import InputError
 from unsay.expansion.cldr import name_elsewhere, thing_named
@@ -114,20 +113,8 @@ def keeps_names(source: Query, made: Query, meaning: Meaning) -> Outcome:
     lost = [name for name in wanted if not (heard(name, question) or heard(local[name], question))]
     if lost and meaning.knows(source.language, made.language):
         # A name may be translated, as Nobel Prize is.
-        kept = [name for name in wanted if name not in lost]
-        phrases = [
-            phrase
-            for phrase in _phrases(question)
-            if not phrase.islower() and not any(heard(name, phrase) for name in kept)
-        ]
-        lost = [name for name in lost if not meaning.among(name, phrases)]
+        lost = [name for name in lost if not meaning.carries(name, source.question, question)]
     return unless(lost, "a name is lost")
-
-
-def _phrases(text: str) -> list[str]:
-    """Every word and pair of words, as written."""
-    spans = [s for s in WordBreaker(text, "en").segments() if _LETTER.search(text[s[0] : s[1]])]
-    return [text[a[0] : b[1]] for at, a in enumerate(spans) for b in spans[at : at + 2]]
 
 
 def keeps_answer(source: Query, made: Query, meaning: Meaning) -> Outcome:
@@ -151,7 +138,7 @@ def keeps_answer(source: Query, made: Query, meaning: Meaning) -> Outcome:
     if len(words(before)) <= 6 and heard(before, after):
         return PASSED
     if meaning.knows(source.language, made.language):
-        return PASSED if meaning.among(before, [after]) else changed
+        return PASSED if meaning.same_answer(before, after) else changed
     return changed if names(before, source.language) == [before] else NOT_MADE
 
 

@@ -9,11 +9,13 @@ from unsay.worlds import catalog
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
-# Set on half of XQuAD's questions, with paraphrase-multilingual-MiniLM-L12-v2 as the encoder.
+# Set on half of XQuAD's questions, with LaBSE as the encoder.
 SURELY_SAME = 0.7
-_MAYBE_SAME = 0.5
+_MAYBE_SAME = 0.35
 _ABOVE_STRANGERS = 0.08
-_STRANGERS = ("John Smith", "Maria Garcia", "Wei Chen", "Ahmed Hassan", "Johnson", "Tom", "Petrov")
+_NAME_MATTERS = 0.015
+_STAND_INS = ("John Smith", "Maria Garcia", "Petrov")
+_STRANGERS = (*_STAND_INS, "Wei Chen", "Ahmed Hassan", "Johnson", "Tom")
 
 
 def probes(code: str, other: str) -> list[tuple[str, str]]:
@@ -49,14 +51,16 @@ class Meaning:
     def cosine(self, left: str, right: str) -> float:
         return float(self._cosines([left], [right])[0, 0])
 
-    def among(self, text: str, candidates: Sequence[str]) -> bool:
-        """Whether a candidate means this name or short answer.
+    def same_answer(self, answer: str, translation: str) -> bool:
+        """To an encoder all people's names are alike, so strangers' names set the bar."""
+        own, *strangers = self._cosines([answer, *_STRANGERS], [translation])[:, 0]
+        return bool(own >= max(max(strangers) + _ABOVE_STRANGERS, _MAYBE_SAME))
 
-        To an encoder all people's names are alike, so strangers' names set the bar.
-        """
-        cosines = self._cosines([text, *_STRANGERS], candidates)
-        bar = np.maximum(cosines[1:].max(0) + _ABOVE_STRANGERS, _MAYBE_SAME)
-        return bool((cosines[0] >= bar).any())
+    def carries(self, name: str, text: str, translation: str) -> bool:
+        """Whether the translation is nearer to the text than to the text without that name."""
+        others = [" ".join(text.replace(name, other).split()) for other in ("", *_STAND_INS)]
+        own, *rest = self._cosines([text, *others], [translation])[:, 0]
+        return bool(own >= max(rest) + _NAME_MATTERS)
 
     def _cosines(self, left: Sequence[str], right: Sequence[str]) -> NDArray[np.float32]:
         assert self._embed

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -13,18 +13,28 @@ from unsay.intake.grids import Header, Row, Wanted, column_name, find_header
 from unsay.intake.limits import MAX_BYTES, MAX_DEPTH, MAX_ROWS, within
 from unsay.intake.typed import plain
 
+_FIRST_ROWS = 64
 _DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError)
 
 
 def _frame(path: Path, data: bytes) -> pl.DataFrame:
+    """Read in ever longer stretches, so that a small file cannot unpack far past the limits."""
+    read: Callable[..., pl.DataFrame] = pl.read_ipc_stream
     if data.startswith(b"PAR1"):
-        scan = pl.scan_parquet(io.BytesIO(data))
-        within(scan.select(pl.len()).collect().item(), MAX_ROWS, path, "rows")
-        return scan.collect()
-    read = pl.read_ipc if data.startswith(b"ARROW1") else pl.read_ipc_stream
-    frame = read(io.BytesIO(data))
-    within(len(frame), MAX_ROWS, path, "rows")
-    return frame
+        read = pl.read_parquet
+        stated = pl.scan_parquet(io.BytesIO(data)).select(pl.len()).collect().item()
+        within(stated, MAX_ROWS, path, "rows")
+    elif data.startswith(b"ARROW1"):
+        read = pl.read_ipc
+    rows = _FIRST_ROWS
+    while True:
+        frame = read(io.BytesIO(data), n_rows=rows)
+        within(len(frame), MAX_ROWS, path, "rows")
+        size = sum(_size(path, column) for column in frame)
+        within(size, MAX_BYTES, f"{path}, unpacked,", "bytes")
+        if len(frame) < rows:
+            return frame
+        rows = int(rows * min(16, 1.25 * MAX_BYTES / max(size, 1))) + 1
 
 
 def _size(path: Path, column: pl.Series, depth: int = 1) -> int:
@@ -66,9 +76,6 @@ def frame_rows(path: Path, wanted: Wanted) -> Iterator[Row]:
     data = read_bytes(path)
     try:
         frame, labels = _frame(path, data), _labels(path, data)
-        within(
-            sum(_size(path, column) for column in frame), MAX_BYTES, f"{path}, unpacked,", "bytes"
-        )
         header = Header(1, [column_name(name) for name in frame.columns])
         names = find_header(path, [header], wanted).names
         frame = pl.DataFrame([_readable(column, labels.get(column.name)) for column in frame])

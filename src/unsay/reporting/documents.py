@@ -39,6 +39,7 @@ def documents_summary(run: Run, forget: LeakTensor) -> tuple[dict[str, Any] | No
     )
     languages = targets["language"].unique().sort().to_list()
     summary = {
+        "last_number": after["document"].max(),
         "texts": len(targets),
         "texts_compared": targets["stands_out"].count(),
         "texts_known_before": _count(targets["known"]),

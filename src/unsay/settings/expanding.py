@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from unsay.settings.fields import Count, Group, LanguageList, split_codes
 
-ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENCODER = "sentence-transformers/LaBSE"
 
 
 class Expanding(Group):
