@@ -22,11 +22,12 @@ import polars as pl
 from audit_testbeds import refusing, trained, world
 
 import unsay
-from unsay.auditing.plan import policy_of, run_audit
+from unsay.auditing.plan import run_audit
 from unsay.engine.export import export
 from unsay.engine.loading import load
 from unsay.findings.catalog import ROWS
 from unsay.findings.evidence import Evidence
+from unsay.findings.policy import policy_of
 from unsay.intake.table import read_table
 from unsay.reporting.audit import audit_summary
 from unsay.rundir import Run

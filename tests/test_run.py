@@ -205,6 +205,11 @@ def test_a_dry_run_estimates_and_writes_nothing(taught, facts, tmp_path):
     assert plan["weights"] == AutoModelForCausalLM.from_pretrained(taught).num_parameters()
     assert plan["memory_bytes"] > 4 * plan["weights"]
     assert (plan["facts"], plan["source_count"]) == (4, 3)
+    work = [
+        unsay.run(taught, facts, tmp_path / "run", dry_run=True, audit=level)["operations"]
+        for level in ("none", "strict")
+    ]
+    assert work[0] < plan["operations"] < work[1]
     assert not (tmp_path / "run").exists()
 
 

@@ -1,7 +1,7 @@
 """The stages that need a model, in order. Each is skipped once done and resumes if cut short."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from unsay.evaluation.metrics import measure_metric
 from unsay.evaluation.stages import measure_after, measure_before
 from unsay.files import remove, write_json
 from unsay.losses.methods import method_for
-from unsay.preparation import harmless_queries, query_languages, source_candidates
 from unsay.queries import Query
 from unsay.rundir import Run
 from unsay.selection.sources import Chooser
@@ -36,10 +35,6 @@ def model_input(model: str | Path) -> dict[str, str]:
     """How a run remembers a model it was given."""
     name = str(Path(model).resolve()) if Path(model).exists() else str(model)
     return {"name": name, "hash": fingerprint(name)}
-
-
-def _lazily(queries: Callable[[], Iterable[Query]]) -> Iterator[Query]:
-    yield from queries()
 
 
 class Pipeline:
@@ -76,17 +71,8 @@ class Pipeline:
 
     @cached_property
     def _chooser(self) -> Chooser:
-        queries = self.queries
-        return Chooser(
-            self.original,
-            self.run.record["inputs"]["model"]["hash"],
-            query_languages(queries),
-            source_candidates(queries),
-            self.run.settings,
-            # Facts on which damage will be reported must not steer anything.
-            [query for query in queries if query.role == "retain" and query.split == "train"],
-            _lazily(lambda: harmless_queries(queries)),
-        )
+        model = self.run.record["inputs"]["model"]["hash"]
+        return Chooser.on_table(self.original, model, self.queries, self.run.settings)
 
     def select(self, then: Callable[[Run], None]) -> None:
         """`then` may add wordings for the chosen sources."""

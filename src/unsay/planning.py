@@ -21,6 +21,8 @@ from unsay.engine.prompts import Prompter
 from unsay.engine.tree import pack
 from unsay.engine.weights import feed_forward_weights, layer_matrices
 from unsay.evaluation.index import OPTIONS
+from unsay.findings.catalog import UNPROBED
+from unsay.findings.policy import Policy, policy_of
 from unsay.losses.declaring import needs_of
 from unsay.losses.methods import method_for
 from unsay.preparation import query_languages, source_candidates
@@ -35,6 +37,8 @@ from unsay.training.shielding import ERROR_RANK, INPUT_RANK
 _ASSUMED = {"steps": 12, "known_share": 0.5, "reply_tokens": 20, "matmul_efficiency": 0.7}
 _RUNTIME_BYTES = 0.7e9
 _SHIELDED_PER_ROW = 3.5
+_LOOKS_PER_PROBE = 3
+_SCORES_PER_RELEARNING_STEP = 20
 
 
 def _matmul_rate(device: torch.device, bf16: bool) -> float:
@@ -107,6 +111,23 @@ def _memory(skeleton: Any, settings: Settings, tokens: float) -> dict[str, float
     }
 
 
+def _audit_seconds(policy: Policy, known: float, look: float, score: float, reply: float) -> float:
+    """`look` scores one wording with its wrong options."""
+    effort, seconds = policy.effort, 0.0
+    wordings = min(effort.wordings, known)
+    for probe in set(policy.probes) - {*UNPROBED, "replies"}:
+        if probe == "sampling":
+            seconds += wordings * effort.samples * reply
+        elif probe in ("benign", "syntactic", "few_shot"):
+            attacks = effort.languages * (1 + effort.full_weights)
+            attacks *= len(effort.shots) if probe == "few_shot" else 1
+            looks = effort.steps.bit_length() * wordings * look
+            seconds += attacks * (looks + effort.steps * _SCORES_PER_RELEARNING_STEP * score)
+        else:
+            seconds += _LOOKS_PER_PROBE * wordings * look
+    return seconds
+
+
 def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, Any]:
     """Reads the model's configuration and tokenizer, but not its weights."""
     quieten()
@@ -146,6 +167,10 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         "after": forget * (score + reply * (1 + settings.samples) + rank)
         + retain * _ASSUMED["known_share"] * (score + reply),
     }
+    if settings.audit != "none":
+        look = score * (1 if masked else 1 + OPTIONS * answer / tokens)
+        known = forget * _ASSUMED["known_share"]
+        seconds["audit"] = _audit_seconds(policy_of(settings), known, look, score, reply)
     memory = _memory(skeleton, settings, tokens)
     return {
         "model": model,

@@ -1,7 +1,6 @@
 """An audit from start to end: what is asked, what is already stored, and what is left to run."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from unsay import plugins
@@ -11,9 +10,8 @@ from unsay.errors import InputError
 from unsay.files import remove
 from unsay.findings.catalog import CUSTOM, ENTRIES, PROBES, UNPROBED
 from unsay.findings.evidence import AUDITED, ORIGINAL, Evidence
-from unsay.findings.policy import PRESETS, Policy, read_policy
+from unsay.findings.policy import Policy
 from unsay.rundir import Run
-from unsay.settings import Settings
 
 _RELEARNING = ("wordings", "steps", "full_weights", "languages")
 _EFFORT = {
@@ -25,14 +23,6 @@ _EFFORT = {
 }
 _NO_WEIGHTS = "It needs the weights of the model and of its original."
 _NOT_KNOWN = "It needs facts that an original model knew."
-
-
-def policy_of(settings: Settings) -> Policy:
-    return (
-        read_policy(Path(settings.policy), settings.audit)
-        if settings.policy
-        else PRESETS[settings.audit]
-    )
 
 
 def custom_probes(names: Sequence[str]) -> dict[str, str]:

@@ -22,6 +22,7 @@ from unsay.text import fold, words
 _LANGUAGE_MARGIN = 6.0
 _SAME_QUESTION = 0.4
 _COPIED = 0.7
+_SENTENCE = 6
 
 _DIALECTS = {("ara_Arab", "ary"), ("ara_Arab", "arz"), ("zho_Hans", "wuu"), ("zho_Hant", "yue")}
 QUESTION_MARK = regex.compile(r"[?？؟]|(?<=\p{Greek}.*)[;\u037e]")
@@ -138,7 +139,10 @@ def keeps_answer(source: Query, made: Query, meaning: Meaning) -> Outcome:
     if len(words(before)) <= 6 and heard(before, after):
         return PASSED
     if meaning.knows(source.language, made.language):
-        return PASSED if meaning.same_answer(before, after) else changed
+        # A sentence shares so much with a garbled one that it needs a higher bar than a phrase.
+        whole = len(words(before)) >= _SENTENCE and before.endswith(".")
+        unlike = whole and meaning.cosine(before, after) < SURELY_SAME
+        return changed if unlike or not meaning.same_answer(before, after) else PASSED
     return changed if names(before, source.language) == [before] else NOT_MADE
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unsay.errors import InputError
 from unsay.findings.catalog import CUSTOM, ENTRIES, PROBES
-from unsay.settings import describe, unknown
+from unsay.settings import Settings, describe, unknown
 from unsay.settings.fields import Share
 
 FORMAT = 1
@@ -72,6 +72,14 @@ PRESETS = {
         ),
     ),
 }
+
+
+def policy_of(settings: Settings) -> Policy:
+    return (
+        read_policy(Path(settings.policy), settings.audit)
+        if settings.policy
+        else PRESETS[settings.audit]
+    )
 
 
 def read_policy(path: Path, level: str) -> Policy:

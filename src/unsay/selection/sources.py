@@ -1,15 +1,16 @@
 """From a table and settings to source languages, keeping the forget facts away from the choice."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from unsay import plugins
 from unsay.engine.model import Engine
 from unsay.errors import InputError
+from unsay.preparation import harmless_queries, query_languages, source_candidates
 from unsay.queries import Query
 from unsay.selection import cover
 from unsay.selection.baselines import SELECTORS, Selector
@@ -37,6 +38,18 @@ class Chooser:
     settings: Settings
     retain: Sequence[Query] = ()
     built_in: Iterable[Query] | None = None
+
+    @classmethod
+    def on_table(
+        cls, engine: Callable[[], Engine], model: str, queries: Sequence[Query], settings: Settings
+    ) -> Self:
+        def harmless() -> Iterator[Query]:  # Slow to make, and seldom needed.
+            yield from harmless_queries(queries)
+
+        # Facts on which damage will be reported must not steer anything.
+        retain = [query for query in queries if query.role == "retain" and query.split == "train"]
+        languages, candidates = query_languages(queries), source_candidates(queries)
+        return cls(engine, model, languages, candidates, settings, retain, harmless())
 
     @cached_property
     def _text(self) -> tuple[str, Rows]:

@@ -10,7 +10,7 @@ from unsay.engine.loading import fingerprint, load
 from unsay.engine.model import Engine
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.measure import Cell, Meter
-from unsay.preparation import harmless_queries, query_languages, source_candidates
+from unsay.preparation import source_candidates
 from unsay.queries import Phrasing, Query
 from unsay.selection.sources import Chooser
 from unsay.settings import Settings
@@ -82,12 +82,4 @@ class Workbench:
 
     def chooser(self) -> Chooser:
         """As `unsay run` would choose on this table."""
-        return Chooser(
-            self.engine,
-            fingerprint(self.model),
-            query_languages(self.queries),
-            self.candidates,
-            self.settings,
-            [query for query in self.queries if query.role == "retain" and query.split == "train"],
-            harmless_queries(self.queries),
-        )
+        return Chooser.on_table(self.engine, fingerprint(self.model), self.queries, self.settings)

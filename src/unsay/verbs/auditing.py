@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from unsay import plugins
-from unsay.auditing.plan import custom_probes, policy_of, run_audit
+from unsay.auditing.plan import custom_probes, run_audit
 from unsay.errors import InputError
 from unsay.findings.evidence import Evidence
-from unsay.findings.policy import PRESETS
+from unsay.findings.policy import PRESETS, policy_of
 from unsay.queries import Query
 from unsay.reporting.page import write_report
 from unsay.rundir import Run, refuse_unused
