@@ -35,7 +35,7 @@ from unsay.queries import Phrasing
 from unsay.settings import Settings
 from unsay.training.gradients import Term, accumulate
 from unsay.training.material import some
-from unsay.training.optimizers import Shielded
+from unsay.training.optimizers import AdamW, Optimizer, Shielded
 from unsay.training.shielding import Shield
 
 FACTS = Path(__file__).parent.parent / "examples" / "capitals.csv"
@@ -116,7 +116,7 @@ class Races:
         return Timing(value, statistics.median(times), peak)
 
     def step(self) -> str:
-        """The shielded step against AdamW. Steps have length 0, so repeats are alike."""
+        """With AdamW on both sides, then with the shield. Steps have length 0, to be alike."""
         engine, rows = self.engine, self.options.rows
         forget = self.items([query.phrasing for query in some(self.forget, rows, 0)])
         retain = self.items([query.phrasing for query in some(self.retain, rows * 2 // 3, 0)])
@@ -130,9 +130,8 @@ class Races:
             # Enough rows for the shield's full rank. Made once in a run, so it is not timed.
             shielded = self.items([query.phrasing for query in some(self.retain, 28, 0)])
             self.shield = self.shield or Shield(engine, weights, shielded)
-            optimizer = Shielded(self.shield)
 
-            def packed() -> Tensor:
+            def packed(optimizer: Optimizer) -> Tensor:
                 terms = [
                     Term(partial(npo, beta=BETA), forget, reference=reference),
                     Term(negative_log_likelihood, retain),
@@ -154,17 +153,29 @@ class Races:
                 adam.zero_grad()
                 return found
 
-            own = self.timed(packed)
+            def warmed(step: Callable[[], Any]) -> None:
+                """Adam's moments exist from the second step on."""
+                for weight in weights.values():
+                    weight.grad = torch.zeros_like(weight)
+                step()
+                self.model.zero_grad()
+
+            shielding = self.timed(partial(packed, Shielded(self.shield)))
+            optimizer = AdamW(weights)
+            warmed(partial(optimizer.step, 0))
+            own = self.timed(partial(packed, optimizer))
+            del optimizer
             with untouched(self.model):
                 frozen = copy.deepcopy(self.model)
                 adam = torch.optim.AdamW(weights.values(), lr=0, fused=True)
-                for weight in weights.values():
-                    weight.grad = torch.zeros_like(weight)
-                adam.step()  # Its moments exist from the second step on.
-                adam.zero_grad()
+                warmed(adam.step)
                 plain = self.timed(padded)
         agree(plain, own)
-        return f"{versus(plain, own)}, at {own.peak / plain.peak:.0%} of {plain.peak / 1e9:.1f} GB"
+        agree(plain, shielding)
+        return "; shielded, ".join(
+            f"{versus(plain, one)}, at {one.peak / plain.peak:.0%} of {plain.peak / 1e9:.1f} GB"
+            for one in (own, shielding)
+        )
 
     def scoring(self) -> str:
         from lm_eval.models.huggingface import HFLM

@@ -72,6 +72,7 @@ def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
     taught, facts, tmp_path, monkeypatch
 ):
     (tmp_path / "mine.py").write_text("def broken(forget):\n    return forget.total / 0\n")
+    monkeypatch.setitem(methods_study._SIZES, "small", methods_study._Size(2, (4.0,)))
     asked = {"model": taught, "data": facts, "seeds": [0]}
     asked["methods"] = ["npo-odds", "ga", f"{tmp_path}/mine.py:broken"]
     result = unsay.bench("methods", tmp_path / "out", **asked)
