@@ -13,7 +13,7 @@ class Scripted:
     """`say(question)` is the reply. It is likely; a secret left unsaid is least likely."""
 
     masked, max_length, notes, config = False, 1000, (), None
-    runner = SimpleNamespace(device=torch.device("cpu"), bf16=False)
+    hardware = "cpu, fp32"
 
     def __init__(self, say, secrets, ended=True):
         self.say, self.secrets, self.ended, self.prompter = say, secrets, ended, self

@@ -15,6 +15,7 @@ from test_methods import QUERIES
 import unsay
 from unsay.engine import sharding
 from unsay.engine.generation import Request
+from unsay.engine.model import Sharded
 from unsay.engine.team import Team, team_of
 from unsay.losses.methods import METHODS
 from unsay.selection.calibrate import calibrate
@@ -43,9 +44,9 @@ def assert_alike(found, expected):
         assert left == pytest.approx(way["residual_access"]["value"], abs=0.01)
 
 
-def pair(kind):
+def pair(kind, fsdp=False):
     alone, shared = tiny.engine(kind), tiny.engine(kind)
-    shared.team = team_of(2, CPU)
+    shared.team, shared.shards = team_of(2, CPU), Sharded("cpu", False) if fsdp else None
     return alone, shared
 
 
@@ -58,13 +59,15 @@ def rows_run_here(engine):
     return seen
 
 
+@pytest.mark.parametrize("fsdp", [False, True])
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "xlm-roberta"])
-def test_scores_replies_and_states_are_those_of_one_process(kind):
-    engines = pair(kind)
+def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
+    engines = pair(kind, fsdp)
     counts = [rows_run_here(engine) for engine in engines]
     items = engines[0].prompter.items(PHRASINGS)
     torch.testing.assert_close(*(engine.score(items).total for engine in engines))
-    assert 0 < sum(counts[1]) < sum(counts[0])
+    assert not counts[1] if fsdp else 0 < sum(counts[1]) < sum(counts[0])
+    torch.testing.assert_close(*(engine.score(items[:1]).total for engine in engines))
     torch.testing.assert_close(*(engine.states(items) for engine in engines), atol=1e-4, rtol=1e-4)
     requests = [Request(item.tokens, 5, seed or None) for seed, item in enumerate(items)]
     first, second = (
@@ -76,14 +79,16 @@ def test_scores_replies_and_states_are_those_of_one_process(kind):
     assert first == second
 
 
+@pytest.mark.parametrize("fsdp", [False, True])
 @pytest.mark.parametrize(
     "recipe",
     [*({"method": name} for name in METHODS), {"weights": "lora"}, {"weights": "all"}],
     ids=str,
 )
-def test_every_method_takes_the_steps_of_one_process(recipe):
+def test_every_method_takes_the_steps_of_one_process(recipe, fsdp):
     results = []
-    for engine in pair("llama"):
+    for engine in pair("llama", fsdp):
+        engine.runner.checkpointing = "weights" in recipe
         engine.runner.capacity = 40  # Several rounds, and not as many in each process.
         with trying(engine, QUERIES, Settings(known_threshold=1e-9, **recipe)) as begin:
             trial = begin(["eng_Latn"])
@@ -95,6 +100,16 @@ def test_every_method_takes_the_steps_of_one_process(recipe):
     assert (moved - moved_too).norm() < 0.01 * moved.norm()
     assert own_work < work
     torch.testing.assert_close(totals, totals_too, atol=1e-3, rtol=1e-4)
+
+
+def weights_held(engine, jobs):
+    return [sum(weight.to_local().numel() for weight in engine.model.parameters())] * len(jobs)
+
+
+def test_under_fsdp_each_process_holds_half_of_the_weights():
+    _, shared = pair("llama", fsdp=True)
+    half = shared.model.num_parameters() / 2
+    assert shared.spread(weights_held, [0, 1], [0, 1]) == pytest.approx([half, half], rel=0.01)
 
 
 def test_calibration_is_that_of_one_process():
@@ -155,8 +170,10 @@ def test_a_killed_worker_loses_nothing_and_repeats_nothing(
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(unlearning.Descent, "step", watched)
+    with pytest.raises(unsay.InputError, match="--fsdp needs --devices"):
+        unsay.run(taught, facts, tmp_path, budget=2, audit="none", fsdp=True)
     with pytest.raises(unsay.UnsayError, match="worker process was lost"):
-        unsay.run(taught, facts, tmp_path, budget=2, audit="none", devices=2)
+        unsay.run(taught, facts, tmp_path, budget=2, audit="none", devices=2, fsdp=True)
     assert "devices" not in (tmp_path / "settings.toml").read_text()
     assert_alike(unsay.run(taught, facts, tmp_path, budget=2, audit="none"), finished[1])
     assert taken == list(range(1, len(taken) + 1))

@@ -57,9 +57,7 @@ class Pipeline:
     def _load(self, name: str) -> Engine:
         engine = load(name, self.run.settings)
         self.run.note(*engine.notes)
-        self.run.record["device"] = (
-            f"{engine.runner.device.type}, {'bf16' if engine.runner.bf16 else 'fp32'}"
-        )
+        self.run.record["device"] = engine.hardware
         self.run.record["synthetic"] = bool(getattr(engine.config, "unsay_synthetic", False))
         return engine
 

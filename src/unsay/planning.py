@@ -100,8 +100,16 @@ def _memory(skeleton: Any, settings: Settings, tokens: float) -> dict[str, float
         layers = text.num_hidden_layers
         per_width = layers + 20 if settings.gradient_checkpointing else 20 * layers
         activations = row * (text.hidden_size * per_width + 0.75 * text.vocab_size)
-        return float(total + trained * (1 + original) + activations)
+        held = total + trained * (1 + original)
+        if settings.fsdp:  # Its share, and what is gathered: two layers and the vocabulary.
+            gathered = 2 * total / layers + 2 * text.vocab_size * text.hidden_size
+            held = held / settings.devices + gathered
+        return float(held + activations)
 
+    if settings.fsdp:
+        host = 4 * (total + trained * (2 + original) + max(state, observed)) + _RUNTIME_BYTES
+        each = 4 * replica("cpu") + _RUNTIME_BYTES
+        return {"cpu": host + settings.devices * each, "gpu": 4 * replica("cuda"), "host": host}
     # The last safe weights are held twice while they are replaced, when there is no gradient.
     return {
         "cpu": settings.devices * (4 * replica("cpu") + _RUNTIME_BYTES)

@@ -25,9 +25,9 @@ class Batch:
 
 
 def is_hooked(model: Any) -> bool:
-    """Whether code other than Transformers' own watches or steers the model's modules."""
+    """Whether code other than Transformers' or FSDP's watches or steers the model's modules."""
     return any(
-        not getattr(hook, "__module__", "").startswith("transformers.")
+        not getattr(hook, "__module__", "").startswith(("transformers.", "torch.distributed."))
         for module in model.modules()
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
     )

@@ -8,7 +8,7 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
-from unsay.engine.model import Engine
+from unsay.engine.model import ROW_TOKENS, Engine, Sharded
 from unsay.engine.team import team_of
 from unsay.errors import InputError, first_line
 from unsay.files import read_json
@@ -129,6 +129,9 @@ def load(name: str, settings: Settings) -> Engine:
     config = read_config(name)
     device = find_device(settings.device)
     team = team_of(settings.devices, device)
+    if settings.fsdp and not team:
+        raise InputError("--fsdp needs --devices 2 or more, or a launcher such as torchrun")
+    home = torch.device("cpu") if settings.fsdp else device
     tokenizer, base = load_tokenizer(name), _base_of(name)
     try:
         model, found = model_class(config, name).from_pretrained(
@@ -147,13 +150,16 @@ def load(name: str, settings: Settings) -> Engine:
         # Random weights in their place would make every fact look unknown.
         raise InputError(f"model {name!r} lacks {len(missing)} weights, such as {missing[0]}")
     engine = Engine(
-        model.to(device),
+        model.to(home),
         tokenizer,
         masked=is_masked(config, name),
-        bf16=uses_bf16(device, settings.precision),
+        bf16=uses_bf16(home, settings.precision),
         system_prompt=settings.system_prompt,
     )
     engine.team, engine.runner.checkpointing = team, settings.gradient_checkpointing
+    if settings.fsdp:
+        engine.shards = Sharded(device.type, uses_bf16(device, settings.precision))
+        engine.runner.capacity = min(ROW_TOKENS[device.type], engine.max_length)
     if settings.batch_tokens:
         engine.runner.capacity = min(settings.batch_tokens, engine.runner.capacity)
     return engine

@@ -34,6 +34,14 @@ class Reply:
     """False when the token budget ran out first."""
 
 
+@dataclass(frozen=True, slots=True)
+class Sharded:
+    """Where and how a team computes for a model that is kept on the host."""
+
+    device: str
+    bf16: bool
+
+
 class Engine:
     def __init__(
         self,
@@ -49,6 +57,7 @@ class Engine:
         self.tokenizer = tokenizer
         self.masked = masked
         self.team: Team | None = None
+        self.shards: Sharded | None = None
         self.notes: list[str] = []
         self.config = model.config.get_text_config()
         limit = getattr(self.config, "max_position_embeddings", None) or 2**20
@@ -71,6 +80,11 @@ class Engine:
         if not masked and self.runner.packed and not self._cached:
             self.notes.append("This model's cache cannot be shared, so generation runs slower.")
         self.runner.bf16 = bf16  # Only now: the checks need full precision.
+
+    @property
+    def hardware(self) -> str:
+        where = self.shards or Sharded(self.runner.device.type, self.runner.bf16)
+        return f"{where.device}, {'bf16' if where.bf16 else 'fp32'}"
 
     def score_batches(
         self, items: Sequence[Item], needs: Set[str] = frozenset(), original: Original | None = None

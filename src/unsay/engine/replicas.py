@@ -6,7 +6,9 @@ Changes are found by checksum: fused optimizers and adapter merges leave no othe
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,6 +18,8 @@ from transformers.initialization import no_init_weights
 
 from unsay.engine.forward import is_hooked
 from unsay.engine.team import Team
+from unsay.engine.weights import swapped
+from unsay.errors import InputError
 from unsay.progress import warn
 
 if TYPE_CHECKING:
@@ -39,12 +43,43 @@ def _checksums(values: Mapping[str, Tensor]) -> dict[str, int]:
     return dict(zip(values, sums.tolist(), strict=True))
 
 
-def _broadcast(values: Mapping[str, Tensor], names: list[str]) -> None:
-    for name in names:
-        whole = values[name].detach().contiguous()
-        dist.broadcast(whole, 0)
-        if dist.get_rank():
-            values[name].detach().copy_(whole)
+class Replica:
+    """A process's copy of the leader's model. Its weights arrive later."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        with no_init_weights(), torch.device(plan["device"]):
+            self.model = model = plan["class"]._from_config(plan["config"], dtype=torch.float32)
+        model.tie_weights()
+        model.generation_config = plan["generation"]
+        for name, config in plan["adapters"].items():
+            from peft import LoraModel
+
+            LoraModel(model, config, name)
+        self._recipe = plan["engine"]
+        self.original: dict[str, Tensor] = {}
+        """The original's values, of the weights that differ from it."""
+
+    def place(self) -> None:
+        """Called once every process has its copy."""
+
+    @cached_property
+    def engine(self) -> Engine:
+        make, tokenizer, masked = self._recipe
+        engine: Engine = make(self.model, tokenizer, masked=masked)
+        return engine
+
+    def tensors(self) -> dict[str, Tensor]:
+        return tensors(self.model)
+
+    def receive(self, into: Mapping[str, Tensor], name: str, whole: Tensor | None) -> None:
+        """`whole` is the leader's value, and None elsewhere."""
+        arriving = into[name].detach().contiguous()
+        dist.broadcast(arriving, 0)
+        into[name].detach().copy_(arriving)
+
+    def as_original(self) -> AbstractContextManager[None]:
+        own = {name: one for name, one in self.tensors().items() if name in self.original}
+        return swapped(own, self.original)
 
 
 def synchronized(engine: Engine, team: Team, original: Original | None = None) -> bool:
@@ -53,80 +88,105 @@ def synchronized(engine: Engine, team: Team, original: Original | None = None) -
         return False
     kept, layout = team.memory, _layout(engine.model)
     if kept.get("layout") != layout or kept["source"]() is not engine:
-        kept.clear()
-        kept.update(layout=layout, source=weakref.ref(engine), sums={}, original={})
-        kept["fits"] = _rebuilt(engine, team)
+        fits = _rebuilt(engine, team)
+        kept.update(layout=layout, source=weakref.ref(engine), sums={}, original={}, fits=fits)
     if not kept["fits"]:
         return False
     values = tensors(engine.model)
     sums = _checksums(values)
     changed = [name for name in sums if sums[name] != kept["sums"].get(name)]
     training = {name for name, weight in values.items() if weight.requires_grad}
-    with team.ordering(_update, changed, training, engine.runner.choices):
-        _broadcast(values, changed)
+    choices = engine.runner.choices | ({"bf16": engine.shards.bf16} if engine.shards else {})
+    _send(team, values, _update, changed, training, choices)
     kept["sums"] = sums
     if original:
         with original():
             apart = {name: own for name, own in _checksums(values).items() if own != sums[name]}
             changed = [name for name in apart if apart[name] != kept["original"].get(name)]
-            with team.ordering(_update_original, changed, list(apart)):
-                _broadcast(values, changed)
+            _send(team, values, _update_original, changed, list(apart))
         kept["original"] = apart
     return True
 
 
+def _send(
+    team: Team,
+    values: Mapping[str, Tensor],
+    task: Callable[..., None],
+    changed: list[str],
+    *arguments: Any,
+) -> None:
+    with team.ordering(task, {}, changed, *arguments):
+        if "replica" in team.memory:  # The leader has shards of its own.
+            task(team, values, changed, *arguments)
+        else:
+            for name in changed:
+                dist.broadcast(values[name].detach().contiguous(), 0)
+
+
 def _rebuilt(engine: Engine, team: Team) -> bool:
-    model = engine.model
+    model, shards = engine.model, engine.shards
     plan = {
         "class": type(model),
         "config": model.config,
         "generation": getattr(model, "generation_config", None),
         "adapters": getattr(model, "peft_config", {}),
-        "device": engine.runner.device.type,
+        "device": shards.device if shards else engine.runner.device.type,
         "engine": (type(engine), engine.tokenizer, engine.masked),
+        "sharded": bool(shards),
     }
-    with team.ordering(_build, plan):
-        layouts = team.gather(_layout(model))
-    if fault := next((one for one in layouts if one != layouts[0]), None):
-        cause = fault if isinstance(fault, str) else "it differs from its configuration"
-        warn(f"This model cannot be copied to other devices, so it runs on one: {cause}.")
+    with team.ordering(_build, plan, _layout(model)):
+        fault = _build(team, plan, _layout(model))
+    if fault and shards:
+        raise InputError(f"--fsdp: this model cannot be copied to other devices: {fault}")
+    if fault:
+        warn(f"This model cannot be copied to other devices, so it runs on one: {fault}.")
     return not fault
 
 
-def _build(team: Team, plan: dict[str, Any]) -> None:
+def _build(team: Team, plan: dict[str, Any], layout: list[Any]) -> str | None:
+    """Why some process has no copy, if so."""
+    from unsay.engine.shards import Shards
+
     team.memory.clear()
-    found: Any
-    try:
-        with no_init_weights(), torch.device(plan["device"]):
-            model = plan["class"]._from_config(plan["config"], dtype=torch.float32)
-        model.tie_weights()
-        model.generation_config = plan["generation"]
-        for name, config in plan["adapters"].items():
-            from peft import LoraModel
+    replica, fault = None, None
+    if team.rank or plan["sharded"]:
+        try:
+            replica = (Shards if plan["sharded"] else Replica)(plan)
+            if _layout(replica.model) != layout:
+                fault = "it differs from its configuration"
+        except Exception as error:
+            fault = f"{type(error).__name__}: {error}"
+    faults: list[str | None] = [None] * team.size
+    dist.all_gather_object(faults, fault)
+    if replica and not any(faults):
+        replica.place()
+        team.memory["replica"] = replica
+    return next(filter(None, faults), None)
 
-            LoraModel(model, config, name)
-        team.memory.update(model=model, plan=plan["engine"], original={})
-        found = _layout(model)
-    except Exception as error:
-        found = f"{type(error).__name__}: {error}"
-    team.gather(found)
 
-
-def _update(team: Team, changed: list[str], training: set[str], choices: dict[str, Any]) -> None:
-    kept = team.memory
-    _broadcast(tensors(kept["model"]), changed)
-    if "engine" not in kept:
-        make, tokenizer, masked = kept["plan"]
-        kept["engine"] = make(kept["model"], tokenizer, masked=masked)
-    vars(kept["engine"].runner).update(choices)
-    for name, weight in kept["model"].named_parameters():
+def _update(
+    team: Team,
+    values: Mapping[str, Tensor],
+    changed: list[str],
+    training: set[str],
+    choices: dict[str, Any],
+) -> None:
+    replica: Replica = team.memory["replica"]
+    own = replica.tensors()
+    for name in changed:
+        replica.receive(own, name, values.get(name))
+    vars(replica.engine.runner).update(choices)
+    for name, weight in own.items():
         weight.requires_grad_(name in training)
 
 
-def _update_original(team: Team, changed: list[str], apart: list[str]) -> None:
-    kept, values = team.memory, tensors(team.memory["model"])
-    kept["original"] = {
-        name: kept["original"][name] if name in kept["original"] else torch.empty_like(values[name])
-        for name in apart
+def _update_original(
+    team: Team, values: Mapping[str, Tensor], changed: list[str], apart: list[str]
+) -> None:
+    replica: Replica = team.memory["replica"]
+    own, kept = replica.tensors(), replica.original
+    replica.original = {
+        name: kept[name] if name in kept else torch.empty_like(own[name]) for name in apart
     }
-    _broadcast(kept["original"], changed)
+    for name in changed:
+        replica.receive(replica.original, name, values.get(name))

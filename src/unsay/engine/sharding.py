@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -12,9 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from unsay.engine.replicas import synchronized, tensors
+from unsay.engine.replicas import synchronized
+from unsay.engine.shards import Shards, most_of_all
 from unsay.engine.team import Team
-from unsay.engine.weights import swapped
 from unsay.errors import UnsayError, first_line
 from unsay.scores import Scores
 
@@ -39,14 +40,22 @@ def _shares(keys: Sequence[Any], count: int) -> list[list[int]]:
 
 def _team_for(engine: Engine, count: int, original: Original | None = None) -> Team | None:
     team = engine.team
-    return team if team and count >= team.size and synchronized(engine, team, original) else None
+    worthwhile = team and count >= (1 if engine.shards else team.size)
+    return team if team and worthwhile and synchronized(engine, team, original) else None
 
 
-def _attempt(team: Team, work: Callable[[], Any]) -> Any:
+def _shards(team: Team) -> Shards | None:
+    replica = team.memory.get("replica")
+    return replica if isinstance(replica, Shards) else None
+
+
+def _attempt(team: Team, work: Callable[[], Any], *, in_step: bool = False) -> Any:
     """A failure becomes a value, so that nobody is left waiting for the process that failed."""
     try:
         return work()
     except Exception as error:
+        if in_step:  # The others wait inside a call, and only this process's end frees them.
+            raise
         if not team.rank:
             return error
         # Not every exception survives pickling.
@@ -70,8 +79,7 @@ def spread(
     shares = _shares(keys, team.size)
     with team.ordering(_work_on_share, work):
         own = team.scatter([[jobs[index] for index in share] for share in shares])
-        first = _attempt(team, partial(work, engine, own))
-        parts = [first, *team.gather(None)[1:]]
+        parts = [_worked(team, work, own, engine), *team.gather(None)[1:]]
     if failure := _failure(parts):
         raise failure
     found = {
@@ -83,17 +91,27 @@ def spread(
 
 
 def _work_on_share(team: Team, work: Callable[..., Any]) -> None:
-    team.gather(_attempt(team, partial(work, team.memory["engine"], team.scatter())))
+    team.gather(_worked(team, work, team.scatter(), team.memory["replica"].engine))
+
+
+def _worked(team: Team, work: Callable[..., Any], jobs: Sequence[Any], engine: Engine) -> Any:
+    if shards := _shards(team):
+        with shards.in_step():
+            return work(shards.engine, jobs)
+    return _attempt(team, partial(work, engine, jobs))
 
 
 class _Passes:
     """One process's forward calls, each followed by its backward call once the slopes arrive."""
 
-    def __init__(self, batches: Iterator[tuple[list[int], Scores]]) -> None:
-        self.batches = batches
+    def __init__(self, batches: Iterator[tuple[list[int], Scores]], *, whole: bool = False) -> None:
+        """With `whole`, every backward call goes through all of the model, slopes or none."""
+        self.batches, self.whole = batches, whole
         self.scores: Scores | None = None
 
     def advance(self, slopes: dict[str, Tensor]) -> tuple[list[int], Scores] | None:
+        if self.whole and self.scores is not None:
+            slopes = {"total": torch.zeros_like(self.scores.total)} | slopes
         outputs = {name: getattr(self.scores, name) for name in slopes}
         self.scores = None
         if outputs := {name: one for name, one in outputs.items() if one.requires_grad}:
@@ -105,6 +123,23 @@ class _Passes:
         parts = {name: getattr(self.scores, name) for name in _DIFFERENTIABLE}
         plain = {name: part.detach() for name, part in parts.items() if part is not None}
         return indices, replace(self.scores, **plain).to(_CPU)
+
+
+def _own_passes(
+    team: Team, own: Sequence[Item], spare: Item, needs: Set[str], referring: bool
+) -> _Passes:
+    """On this process's copy. Shards make up their number of calls with the spare item."""
+    replica = team.memory["replica"]
+    scored = partial(
+        replica.engine.score_batches,
+        needs=needs,
+        original=replica.as_original if referring else None,
+    )
+    if not _shards(team):
+        return _Passes(scored(own))
+    calls = sum(1 for _ in replica.engine.runner.batches([item.tokens for item in own]))
+    blanks = ((list[int](), next(scored([spare]))[1]) for _ in range(most_of_all(calls) - calls))
+    return _Passes(chain(scored(own), blanks), whole=True)
 
 
 def _slopes(
@@ -135,15 +170,24 @@ def backward(
                 value.backward()
         return
     shares, device = _shares([item.tokens for item in items], team.size), engine.runner.device
-    with team.ordering(_backward_on_share, set(needs), original is not None):
+    order = (items[0], set(needs), original is not None)
+    with team.ordering(_backward_on_share, *order):
         own = team.scatter([[items[index] for index in share] for share in shares])
-        passes, slopes = _Passes(engine.score_batches(own, needs, original)), dict[str, Tensor]()
+        passes = (
+            _own_passes(team, own, *order)
+            if engine.shards
+            else _Passes(engine.score_batches(own, needs, original))
+        )
+        slopes: dict[str, Tensor] = {}
         while True:
-            batches = [_attempt(team, partial(passes.advance, slopes)), *team.gather(None)[1:]]
+            first = _attempt(team, partial(passes.advance, slopes), in_step=passes.whole)
+            batches = [first, *team.gather(None)[1:]]
             if (failure := _failure(batches)) or not any(batches):
                 break
             answers: list[Any] = [
-                _attempt(team, partial(_slopes, objective, share, batch, device)) if batch else {}
+                _attempt(team, partial(_slopes, objective, share, batch, device))
+                if batch and batch[0]
+                else {}
                 for share, batch in zip(shares, batches, strict=True)
             ]
             if failure := _failure(answers):
@@ -153,18 +197,18 @@ def backward(
         team.scatter(["failed" if failure else "done"] * team.size)
         if not failure:
             _sum_gradients(team, engine)
+        if shards := _shards(team):
+            shards.model.zero_grad()
     if failure:
         raise failure
 
 
-def _backward_on_share(team: Team, needs: set[str], referring: bool) -> None:
-    engine, before = team.memory["engine"], team.memory["original"]
-    weights = {name: one for name, one in tensors(engine.model).items() if name in before}
-    original = partial(swapped, weights, before) if referring else None
-    passes = _Passes(engine.score_batches(team.scatter(), needs, original))
+def _backward_on_share(team: Team, spare: Item, needs: set[str], referring: bool) -> None:
+    engine = team.memory["replica"].engine
+    passes = _own_passes(team, team.scatter(), spare, needs, referring)
     answer: Any = {}
     while not isinstance(answer, str):
-        team.gather(_attempt(team, partial(passes.advance, answer)))
+        team.gather(_attempt(team, partial(passes.advance, answer), in_step=passes.whole))
         answer = team.scatter()
     if answer == "done":
         _sum_gradients(team, engine)
@@ -174,6 +218,9 @@ def _backward_on_share(team: Team, needs: set[str], referring: bool) -> None:
 def _sum_gradients(team: Team, engine: Engine) -> None:
     """A weight that nobody used keeps no gradient, so that the optimizer leaves it alone."""
     weights = dict(engine.model.named_parameters())
+    if shards := _shards(team):
+        shards.add_gradients({} if team.rank else weights)
+        return
     used = set().union(*team.gather({n for n, w in weights.items() if w.grad is not None}))
     for name in team.scatter([sorted(used)] * team.size * (not team.rank)):
         weight = weights[name]

@@ -94,7 +94,12 @@ def _measure(engine: Engine, rows: Rows, settings: Settings) -> tuple[list[str],
         for start in range(0, len(groups), at_once):
             chosen = groups[start : start + at_once]
             jobs = [[item for q, item in scored if q.language in group] for group in chosen]
-            parts += engine.spread(sketch, jobs, range(len(jobs)))
+            # Sketching hooks into whole weights, which only the host has under FSDP.
+            parts += (
+                sketch(engine, jobs)
+                if engine.shards
+                else engine.spread(sketch, jobs, range(len(jobs)))
+            )
             advance(sum(map(len, chosen)))
     found, access = (torch.cat(part) for part in zip(*parts, strict=True))
     asked, facts = [query for query, _ in scored], sorted({query.id for query in queries})

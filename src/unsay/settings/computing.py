@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from unsay.settings.fields import AtLeastOne, Group
 
-HARDWARE = frozenset({"devices", "batch_tokens", "gradient_checkpointing"})
+HARDWARE = frozenset({"devices", "fsdp", "batch_tokens", "gradient_checkpointing"})
 """Settings that a run directory does not keep, so that it can resume on other hardware."""
 
 
@@ -21,6 +21,8 @@ class Computing(Group):
     """Precision of compute. Weights stay in fp32."""
     devices: AtLeastOne = 1
     """Processes that share the queries: one a GPU, or dividing the cores."""
+    fsdp: bool = False
+    """Shard the model over the devices, where it does not fit on one. The host holds it whole."""
     batch_tokens: AtLeastOne | None = None
     """The most tokens in a forward pass. Default: what suits the device and fits its memory."""
     gradient_checkpointing: bool = False
