@@ -31,6 +31,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     "--gradient-checkpointing": {"gradient_checkpointing": True},
     "--weights lora --gradient-checkpointing": {"weights": "lora", "gradient_checkpointing": True},
 }
+RECIPES |= {
+    f"{name}, with --fsdp --devices 8": recipe | {"fsdp": True, "devices": 8}
+    for name, recipe in RECIPES.items()
+}
 STEPS = 3
 
 

@@ -8,20 +8,22 @@ from test_memory_and_export import gradient
 
 import unsay
 from unsay.engine.generation import Request
-from unsay.engine.model import Engine
+from unsay.engine.model import Engine, Sharded
 from unsay.engine.team import team_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize(("devices", "fsdp"), [(1, False), (2, False), (2, True)])
 @pytest.mark.parametrize("kind", [*tiny.CAUSAL, *tiny.MASKED])
-def test_scores_gradients_and_replies_are_those_of_the_cpu(kind, devices):
+def test_scores_gradients_and_replies_are_those_of_the_cpu(kind, devices, fsdp):
     if torch.cuda.device_count() < devices:
         pytest.skip("needs two CUDA devices")
     plain = tiny.engine(kind)
-    engine = Engine(tiny.engine(kind).model.cuda(), plain.tokenizer, masked=plain.masked)
-    engine.team = team_of(devices, engine.runner.device)
+    model = tiny.engine(kind).model.to("cpu" if fsdp else "cuda")
+    engine = Engine(model, plain.tokenizer, masked=plain.masked)
+    engine.team = team_of(devices, torch.device("cuda"))
+    engine.shards = Sharded("cuda", bf16=False) if fsdp else None
     assert not engine.notes
     torch.testing.assert_close(
         gradient(engine), gradient(plain), atol=1e-3, rtol=1e-3, check_device=False
@@ -30,7 +32,7 @@ def test_scores_gradients_and_replies_are_those_of_the_cpu(kind, devices):
     if not plain.masked:
         requests = [Request(item.tokens, 3 + place) for place, item in enumerate(items)]
         assert engine.generate(requests) == plain.generate(requests)
-    engine.runner.bf16 = True
+    engine.runner.bf16, engine.shards = True, engine.shards and Sharded("cuda", bf16=True)
     torch.testing.assert_close(
         engine.score(items).total, plain.score(items).total, atol=0.2, rtol=0.03
     )
