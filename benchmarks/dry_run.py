@@ -12,7 +12,8 @@ import time
 command = [sys.executable, "-m", "unsay", "run", *sys.argv[1:]]
 plan = json.loads(subprocess.check_output([*command, "--dry-run", "--json"]))
 started = time.perf_counter()
-subprocess.run(command, check=True)
+if (code := subprocess.call(command)) > 1:  # 1 is a finished run whose verdict is `fail`.
+    sys.exit(code)
 seconds = time.perf_counter() - started
 peak = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print(
