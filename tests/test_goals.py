@@ -37,7 +37,8 @@ def test_forgetting_too_widely_fails_a_scope(finished, taught, facts, tmp_path):
 
 
 def test_repair_adds_sources_that_are_no_longer_held_out(taught, facts, tmp_path):
-    result = unsay.run(taught, facts, tmp_path, sources="en", repair=1, max_residual=0.01, **QUICK)
+    asked = {"sources": "en", "repair": 1, "max_residual": 0.01, "utility_floor": 0.5}
+    result = unsay.run(taught, facts, tmp_path, **asked, **QUICK)
     (added,) = result["training"]["repaired_in"]
     assert result["sources"] == ["eng_Latn", added]
     assert result["residual_access"]["by_language"][added]["value"] < 0.05

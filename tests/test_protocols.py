@@ -176,7 +176,10 @@ def test_tofu_parts_never_overlap(tofu_folder):
 
 @pytest.fixture
 def tofu(monkeypatch, taught, tmp_path):
-    size = tofu_study._Size(COUNTS, LESSONS, replace(RULES, methods=["npo-odds"]), 1, 4)
+    # Short steps: the three retain facts share their few possible answers with the forget facts.
+    size = tofu_study._Size(
+        COUNTS, replace(LESSONS, max_steps=2), Rules(["npo-odds"], (1,), (0,)), 1, 4
+    )
     monkeypatch.setitem(tofu_study.SIZES, "small", size)
     return lambda data: unsay.bench("tofu", tmp_path / "out", data=data, model=taught)
 
