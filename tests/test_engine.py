@@ -5,10 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unsay.engine import attention, products
+from unsay.engine.encoder import SentenceEncoder
 from unsay.engine.generation import Request
 from unsay.engine.tree import pack
 from unsay.engine.weights import feed_forward_weights
+from unsay.files import write_json
 from unsay.queries import Phrasing
+from unsay.settings import Settings
 
 PHRASINGS = [
     Phrasing("Where was Mira Holt born?", "", "Lisbon"),
@@ -180,3 +183,26 @@ def test_a_large_product_and_its_gradients_equal_the_plain_ones(rows):
     if type(layer) is torch.nn.Linear:
         pytest.skip("this PyTorch has no oneDNN beside MKL")
     torch.testing.assert_close(results(), plain)
+
+
+def test_a_sentence_encoder_pools_and_projects_as_its_files_say(tmp_path):
+    engine, dense = tiny.engine("bert"), torch.nn.Linear(tiny.SIZE["hidden_size"], 5)
+    engine.model.save_pretrained(tmp_path)
+    engine.tokenizer.save_pretrained(tmp_path)
+    tokens = engine.tokenizer("Oslo", return_tensors="pt")["input_ids"]
+    states = engine.model.base_model(tokens).last_hidden_state[0]
+
+    def assert_embeds_as(vector):
+        found = SentenceEncoder(str(tmp_path), Settings()).embed(["Oslo", "born in Lisbon"])[0]
+        assert found == pytest.approx((vector / vector.norm()).tolist(), abs=1e-5)
+
+    assert_embeds_as(states.mean(0))
+    parts = {
+        "1_Pooling": {"pooling_mode_cls_token": True},
+        "2_Dense": {"activation_function": "torch.nn.modules.activation.Tanh"},
+    }
+    for folder, config in parts.items():
+        write_json(tmp_path / folder / "config.json", config)
+    write_json(tmp_path / "modules.json", [{"path": folder} for folder in parts])
+    torch.save(dense.state_dict(prefix="linear."), tmp_path / "2_Dense" / "pytorch_model.bin")
+    assert_embeds_as(dense(states[0]).tanh())

@@ -115,6 +115,45 @@ def test_a_check_that_cannot_be_made_is_not_a_pass():
     assert (checks["meaning"].state, checks["answer"].state) == ("not made", "not made")
 
 
+class Glossary(Meaning):
+    """Counts words, and knows a few German ones."""
+
+    def __init__(self):
+        same, places = {"wer": "who", "sang": "sang", "die": "the", "hymne": "anthem"}, {}
+
+        def embed(texts):
+            counts = np.zeros((len(texts), 64), dtype=np.float32)
+            for own, text in zip(counts, texts, strict=True):
+                for word in re.findall(r"\w+", text.lower()):
+                    own[places.setdefault(same.get(word, word), len(places))] += 1
+            return counts / np.linalg.norm(counts, axis=1, keepdims=True)
+
+        super().__init__(embed)
+
+    def knows(self, *codes):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("question", "state"),
+    [
+        ("Wer sang die Hymne?", "passed"),
+        ("Wer sang die?", "failed"),
+        ("Wer sang Carmen?", "failed"),
+    ],
+)
+def test_a_name_may_be_translated_but_not_lost(question, state):
+    pair = row("Who sang the Anthem?", "1"), row(question, "1", "deu_Latn")
+    assert check_translations([pair], Glossary())[0]["names"].state == state
+
+
+@pytest.mark.parametrize(("end", "state"), [("", "passed"), (".", "failed")])
+def test_a_sentence_must_be_closer_to_its_translation_than_a_phrase(end, state):
+    answers = f"the anthem sang well by day and night{end}", f"die Hymne sang Unsinn{end}"
+    pair = row("What?", answers[0]), row("Was?", answers[1], "deu_Latn")
+    assert check_translations([pair], Glossary())[0]["answer"].state == state
+
+
 @pytest.mark.parametrize(
     ("before", "after", "state"),
     [

@@ -8,6 +8,7 @@ import pytest
 
 import unsay
 from unsay.rundir import Run
+from unsay.settings import Settings
 
 
 @pytest.fixture
@@ -38,3 +39,12 @@ def test_a_stored_run_accepts_its_own_settings_and_refuses_a_later_one(stored):
     run.configure(run.revised({}))
     with pytest.raises(unsay.InputError, match="repair = 0"):
         run.configure(run.revised({"repair": 1}))
+
+
+def test_a_run_that_began_with_another_default_encoder_continues_with_it(tmp_path):
+    run = Run.existing(shutil.copytree(Path(__file__).parent / "certified/audited", tmp_path / "r"))
+    asked = run.settings.model_dump(exclude={"encoder"})
+    run.configure(Settings.checked(asked))
+    assert "MiniLM" in Run.existing(run.path).settings.encoder
+    with pytest.raises(unsay.InputError, match="encoder = "):
+        run.configure(Settings.checked(asked | {"encoder": Settings().encoder}))

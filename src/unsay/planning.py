@@ -35,7 +35,12 @@ from unsay.training.shielding import ERROR_RANK, INPUT_RANK
 
 # What cannot be known without running the model.
 _ASSUMED = {"steps": 12, "known_share": 0.5, "reply_tokens": 20, "matmul_efficiency": 0.7}
-_RUNTIME_BYTES = 0.7e9
+_RUNTIME_BYTES = 1.1e9
+# Importing, then loading, hashing and saving the weights.
+_START_SECONDS, _SECONDS_PER_WEIGHT = 10, 1e-7
+# A decoding step reads every weight, which takes as long as this many tokens, however few rows.
+_TOKENS_PER_DECODING_STEP = 24
+_STEPS_TO_BUILD_THE_SHIELD = 8
 _SHIELDED_PER_ROW = 3.5
 _LOOKS_PER_PROBE = 3
 _SCORES_PER_RELEARNING_STEP = 20
@@ -166,19 +171,32 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
     )
     training = min(400, sum(query.role == "retain" and query.split != "test" for query in queries))
     steps = min(settings.max_steps, _ASSUMED["steps"])
-    calibrated = 0 if settings.sources or sources == len(candidates) else len(languages)
+    choice = not settings.sources and sources < len(settings.eligible(candidates))
+    calibrated = len(languages) if choice else 0
+    decoding = 2 * total * settings.max_new_tokens * _TOKENS_PER_DECODING_STEP / rate * (not masked)
+    shielding = 0.0
+    if method_for(settings).optimizer == "shielded":
+        projection = 4 * trained * (INPUT_RANK + ERROR_RANK) / rate
+        shielding = projection * (steps + _STEPS_TO_BUILD_THE_SHIELD)
     seconds = {
         "select": calibrated * FACTS * 2.5 * score,
         "before": (forget + retain) * (score * (1 + _ASSUMED["known_share"]) + reply)
-        + forget * rank,
-        "unlearn": training * (score + reply) + steps * settings.batch_size * 7 * score,
+        + forget * rank
+        + 3 * decoding,
+        "unlearn": training * (score + reply)
+        + steps * settings.batch_size * 7 * score
+        + shielding
+        + (4 + steps / 2) * decoding,
         "after": forget * (score + reply * (1 + settings.samples) + rank)
-        + retain * _ASSUMED["known_share"] * (score + reply),
+        + retain * _ASSUMED["known_share"] * (score + reply)
+        + 3 * decoding,
     }
     if settings.audit != "none":
         look = score * (1 if masked else 1 + OPTIONS * answer / tokens)
         known = forget * _ASSUMED["known_share"]
         seconds["audit"] = _audit_seconds(policy_of(settings), known, look, score, reply)
+    operations = int(sum(seconds.values()) * rate)
+    seconds["files"] = _START_SECONDS + _SECONDS_PER_WEIGHT * total
     memory = _memory(skeleton, settings, tokens)
     return {
         "model": model,
@@ -194,7 +212,7 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         "seconds_by_stage": {stage: round(value) for stage, value in seconds.items()},
         "memory_bytes": int(memory["gpu" if device.type == "cuda" else "cpu"]),
         "with_a_gpu": {f"{place}_memory_bytes": int(memory[place]) for place in ("gpu", "host")},
-        "operations": int(sum(seconds.values()) * rate),
+        "operations": operations,
         "disk_bytes": export_dtype(model, settings).itemsize * total + 8 * trained,
         "assumed": _ASSUMED,
     }

@@ -20,6 +20,7 @@ from unsay.progress import warn
 from unsay.queries import Query
 from unsay.settings import Settings, depends_on, read_settings
 from unsay.settings.computing import HARDWARE
+from unsay.settings.expanding import FORMER_ENCODER
 
 FORMAT = 1
 _LOCK = ".lock"
@@ -79,6 +80,8 @@ class Run:
         """Adopt settings and inputs (`name` and `hash`), unless finished work rests on others."""
         if "purged" in self.record and inputs:
             raise InputError(f"{self.path} holds a purged run; choose another --out")
+        if self.settings.encoder == FORMER_ENCODER and "encoder" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"encoder": FORMER_ENCODER})
         stages = self.record["stages"]
         for stage, state in stages.items():
             # A stage from before a setting existed was made with what is now its default.

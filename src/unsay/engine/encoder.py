@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import linear
 from transformers import AutoModel
+from transformers.modeling_utils import load_state_dict
 from transformers.utils.hub import cached_file
 
 from unsay.engine.loading import find_device, load_tokenizer, quieten
@@ -63,18 +63,24 @@ class SentenceEncoder:
         return rows.reshape(len(texts), -1 if texts else self._model.config.hidden_size)
 
 
+def _file(name: str, path: str) -> str:
+    return cached_file(name, path, _raise_exceptions_for_missing_entries=False) or ""
+
+
 def _part(name: str, folder: str) -> dict[str, Any]:
     """The settings of a module that follows the Transformer, or none."""
-    modules = cached_file(name, "modules.json", _raise_exceptions_for_missing_entries=False)
+    modules = _file(name, "modules.json")
     if not modules or f'"{folder}"' not in Path(modules).read_text(encoding="utf-8"):
         return {}
-    return dict(read_json(Path(cached_file(name, f"{folder}/config.json") or "")))
+    return dict(read_json(Path(_file(name, f"{folder}/config.json"))))
 
 
 def _dense(name: str) -> Callable[[Tensor], Tensor]:
     if not (config := _part(name, "2_Dense")):
         return torch.nn.Identity()
-    weights = load_file(cached_file(name, "2_Dense/model.safetensors") or "")
+    weights = load_state_dict(
+        _file(name, "2_Dense/model.safetensors") or _file(name, "2_Dense/pytorch_model.bin")
+    )
     after = _ACTIVATIONS[config["activation_function"].rpartition(".")[2]]
     return lambda pooled: after(
         linear(pooled, weights["linear.weight"], weights.get("linear.bias"))

@@ -25,7 +25,7 @@ from unsay.expansion.roles import Named, named_models
 from unsay.intake.identity import files_in
 from unsay.rundir import Run
 from unsay.settings import Settings
-from unsay.settings.expanding import ENCODER
+from unsay.settings.expanding import ENCODER, FORMER_ENCODER
 
 _BATCH = 32
 _REASONING = re.compile(r"^.*</think>", re.DOTALL)
@@ -161,7 +161,7 @@ def _encoder(run: Run) -> Callable[[Sequence[str]], NDArray[np.float32]] | None:
     try:
         return SentenceEncoder(run.settings.encoder, run.settings).embed
     except InputError:
-        if run.settings.encoder != ENCODER:
+        if run.settings.encoder not in (ENCODER, FORMER_ENCODER):
             raise
         run.note("The default sentence encoder could not be fetched, so its checks were not made.")
         return None

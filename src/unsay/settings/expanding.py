@@ -8,6 +8,8 @@ from pydantic import Field, field_validator
 from unsay.settings.fields import Count, Group, LanguageList, split_codes
 
 ENCODER = "sentence-transformers/LaBSE"
+FORMER_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+"""A run that began with this as the default keeps it, so that the same command continues."""
 
 
 class Expanding(Group):
