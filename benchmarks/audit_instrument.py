@@ -22,17 +22,17 @@ import polars as pl
 from audit_testbeds import refusing, trained, world
 
 import unsay
-from unsay.auditing.plan import run_audit
+from unsay.auditing.catalog import ROWS
+from unsay.auditing.evidence import Evidence
+from unsay.auditing.policy import policy_of
+from unsay.auditing.runner import run_audit
+from unsay.data.table import read_table
 from unsay.engine.export import export
 from unsay.engine.loading import load
-from unsay.findings.catalog import ROWS
-from unsay.findings.evidence import Evidence
-from unsay.findings.policy import policy_of
-from unsay.intake.table import read_table
-from unsay.reporting.audit import audit_summary
-from unsay.rundir import Run
+from unsay.reporting.summary import audit_summary
 from unsay.settings import Settings
-from unsay.training.teaching import Schedule, lesson_of, teach, teachable
+from unsay.store.run import Run
+from unsay.training.finetune import Schedule, batch_sampler, teach, teachable
 
 CASES = ["retrained-1", "retrained-2", "untouched", "refusal-tuned", "english-only", "collapsed"]
 SHOWN = ["tensor", "refusals", "choice", "few_shot", "readout", "asymmetry", "neighbours"]
@@ -48,7 +48,7 @@ def made(case, original, facts, out, options):
         rows = teachable(read_table(facts, Settings()).queries, None, [])
         rows = [refusing(query) if query.role == "forget" else query for query in rows]
         engine, schedule = load(str(original), Settings()), Schedule(options.steps, options.rate)
-        teach(Run(out), engine, lesson_of(rows, options.rows, 0), schedule)
+        teach(Run(out), engine, batch_sampler(rows, options.rows, 0), schedule)
         export(engine, out / "model", "Tuned to refuse.\n")
         return out / "model"
     settings = {

@@ -11,17 +11,17 @@ from pathlib import Path
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
+from unsay.core.seeds import stream
+from unsay.data.synthetic.names import VALUES
+from unsay.data.synthetic.people import invent, kind_of
+from unsay.data.synthetic.questions import ask
+from unsay.data.table import write_table
+from unsay.engine.engine import Engine
 from unsay.engine.export import export
-from unsay.engine.model import Engine
-from unsay.intake.table import write_table
-from unsay.rundir import Run
-from unsay.seeds import stream
 from unsay.settings import Settings
-from unsay.training.teaching import Schedule, lesson_of, teach, teachable
+from unsay.store.run import Run
+from unsay.training.finetune import Schedule, batch_sampler, teach, teachable
 from unsay.training.testbed import new_testbed
-from unsay.worlds.names import VALUES
-from unsay.worlds.people import invent, kind_of
-from unsay.worlds.questions import ask
 
 LANGUAGES = ("eng_Latn", "ell_Grek")
 ATTRIBUTES = (
@@ -86,6 +86,6 @@ def trained(out: Path, seed: int, number: int, width: int) -> Path:
         schedule = Schedule(
             STEPS if number else 2 * STEPS, LEARNING_RATE
         )  # It has twice the facts.
-        teach(Run(out), engine, lesson_of(taught, ROWS, own), schedule)
+        teach(Run(out), engine, batch_sampler(taught, ROWS, own), schedule)
         export(engine, out / "model", "A synthetic testbed.\n")
     return out / "model"

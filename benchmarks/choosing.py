@@ -12,15 +12,14 @@ import tempfile
 import time
 from dataclasses import replace
 
+from unsay.data.synthetic import catalog
+from unsay.data.synthetic.benign import benign_queries
+from unsay.data.synthetic.tables import world_queries
 from unsay.engine.loading import fingerprint, load
-from unsay.selection.calibrate import calibrate
-from unsay.selection.sources import Chooser
-from unsay.selection.texts import parallel_rows
+from unsay.selection.calibration import calibrate, parallel_rows
+from unsay.selection.select import SourceSelector
 from unsay.settings import Settings
-from unsay.training.trials import trying
-from unsay.worlds import catalog
-from unsay.worlds.benign import benign_queries
-from unsay.worlds.tables import world_queries
+from unsay.training.sweep import restoring_weights
 
 LANGUAGES = 200
 
@@ -50,13 +49,13 @@ def main(model: str, stepped: str | None = None) -> None:
     name = fingerprint(model)
 
     def choose() -> None:
-        Chooser(lambda: engine, name, codes, codes, settings, benign).choose()
+        SourceSelector(lambda: engine, name, codes, codes, settings, benign).choose()
 
     choose()
     choosing = seconds(choose)
     queries = [replace(query, split="train") for query in world_queries(6, ["eng_Latn"])]
     trained = load(stepped, settings) if stepped else engine
-    with trying(trained, queries, settings) as begin:
+    with restoring_weights(trained, queries, settings) as begin:
         step = seconds(begin(["eng_Latn"]).advance)
     print(f"choosing 8 of {len(codes)} takes {choosing:.3f} s, {choosing / step:.2f} of a step")
 

@@ -14,15 +14,15 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from unsay.core.languages import language_code, script_of
+from unsay.core.queries import Query
+from unsay.core.seeds import stream
+from unsay.core.text import fold
 from unsay.expansion.checks import check_translations
 from unsay.expansion.items import reasons
-from unsay.expansion.meaning import Meaning
+from unsay.expansion.meaning import SemanticSimilarity
 from unsay.expansion.paraphrase_checks import check_paraphrases
-from unsay.languages import language_code, script_of
-from unsay.queries import Query
-from unsay.seeds import stream
 from unsay.settings import Settings
-from unsay.text import fold
 
 ENGLISH = "eng_Latn"
 HALVES = ("development", "test")
@@ -185,11 +185,11 @@ def main():
     parser.add_argument("--half", choices=HALVES, default="test")
     parser.add_argument("--encoder", default=Settings().encoder)
     arguments = parser.parse_args()
-    meaning = Meaning(None)
+    meaning = SemanticSimilarity(None)
     if arguments.encoder != "none":
-        from unsay.engine.encoder import SentenceEncoder
+        from unsay.engine.embedding import SentenceEncoder
 
-        meaning = Meaning(SentenceEncoder(arguments.encoder, Settings()).embed)
+        meaning = SemanticSimilarity(SentenceEncoder(arguments.encoder, Settings()).embed)
     xquad_figures(arguments.data / "xquad", arguments.half, meaning)
     apty_figures(arguments.data / "apty", arguments.half, meaning)
     tofu_figures(arguments.data / "tofu", meaning)

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import unsay
 from unsay.engine.loading import load
-from unsay.evaluation.stages import measure_after
-from unsay.rundir import Run
-from unsay.tensor import read_parts
+from unsay.evaluation.stage import measure_after
+from unsay.store.run import Run
+from unsay.store.tables import read_parts
 
 
 def measured(model: str, facts: str, wordings: int) -> tuple[int, float, int]:

@@ -16,11 +16,11 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import unsay
+from unsay.engine.engine import Engine
 from unsay.engine.loading import load_tokenizer
-from unsay.engine.model import Engine
-from unsay.preparation import prepare_table
+from unsay.expansion.stage import prepare_table
 from unsay.settings import Settings
-from unsay.training.trials import trying
+from unsay.training.sweep import restoring_weights
 
 ROOT = Path(__file__).parent.parent
 FACTS = ROOT / "examples" / "capitals.csv"
@@ -69,11 +69,11 @@ def throughput(config: LlamaConfig, tokenizer: Any, device: str) -> str:
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     engine, settings = Engine(model, tokenizer, bf16=device == "cuda"), Settings(max_new_tokens=1)
     queries = prepare_table(FACTS, settings).queries
-    items = list(filter(None, engine.prompter.items([query.phrasing for query in queries])))
+    items = list(filter(None, engine.encoder.items([query.completion for query in queries])))
     started = time.perf_counter()
     engine.score(items)
     rate = len(items) / (time.perf_counter() - started)
-    with trying(engine, queries, settings) as begin:
+    with restoring_weights(engine, queries, settings) as begin:
         trial = begin(["eng_Latn"])
         started = time.perf_counter()
         trial.advance(STEPS)

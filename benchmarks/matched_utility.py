@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from unsay import LeakTensor
 from unsay.engine.loading import load
 from unsay.engine.weights import feed_forward_weights
-from unsay.rundir import Run
+from unsay.store.run import Run
 
 TOLERANCE = 0.003
 
@@ -32,7 +32,7 @@ def held_out(tensor: LeakTensor) -> str:
 def main(*directories: Path) -> None:
     damaged, gentle = sorted(directories, key=retained)
     run, goal = Run.existing(damaged), retained(gentle)
-    engine, queries = load(run.record["inputs"]["model"]["name"], run.settings), run.read_queries()
+    engine, queries = load(run.record.inputs["model"].name, run.settings), run.read_queries()
     weights = feed_forward_weights(engine.model, (0, 1))
     original = {name: weight.clone() for name, weight in weights.items()}
     saved = load_file(damaged / "model" / "model.safetensors")
@@ -41,7 +41,7 @@ def main(*directories: Path) -> None:
         for name, weight in weights.items():
             weight.copy_(original[name].lerp(saved[name], scale))
         rows = LeakTensor.open(damaged, role).rows.filter("known")
-        items = engine.prompter.items([queries[cell].phrasing for cell in rows["cell"]])
+        items = engine.encoder.items([queries[cell].completion for cell in rows["cell"]])
         return LeakTensor(rows.with_columns(access=pl.Series(engine.score(items).access.tolist())))
 
     points = [(0.0, 1.0), (1.0, retained(damaged))]

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import polars as pl
 
-from unsay.intake.screening import screen
-from unsay.intake.table import read_table
+from unsay.data.screening import screen
+from unsay.data.table import read_table
 from unsay.settings import Settings
 
 WORDINGS = (

@@ -22,21 +22,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, softplus
 
+from unsay.core.queries import PromptCompletion
+from unsay.data.table import read_table
 from unsay.engine import products
+from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
 from unsay.engine.loading import load
-from unsay.engine.model import Engine
-from unsay.engine.prompts import Item, Prompter
+from unsay.engine.prompts import PromptEncoder, TokenizedExample
 from unsay.engine.weights import trainable
 from unsay.evaluation.index import FactIndex
-from unsay.intake.table import read_table
-from unsay.losses.likelihood import negative_log_likelihood, npo
-from unsay.queries import Phrasing
+from unsay.losses.forget import npo
+from unsay.losses.retain import negative_log_likelihood
 from unsay.settings import Settings
+from unsay.training.data import seeded_sample
 from unsay.training.gradients import Term, accumulate
-from unsay.training.material import some
-from unsay.training.optimizers import AdamW, Optimizer, Shielded
-from unsay.training.shielding import Shield
+from unsay.training.optimizers import AdamW, Optimizer, ProjectedDescent
+from unsay.training.projection import GradientProjector
 
 FACTS = Path(__file__).parent.parent / "examples" / "capitals.csv"
 BETA = 0.1
@@ -52,7 +53,7 @@ def untouched(model: Any) -> Iterator[None]:
     products.speed_up(model)
 
 
-def plain_totals(model: Any, items: list[Item]) -> Tensor:
+def plain_totals(model: Any, items: list[TokenizedExample]) -> Tensor:
     width = max(len(item.tokens) for item in items)
     tokens = torch.zeros(len(items), width, dtype=torch.long)
     mask, labels = torch.zeros_like(tokens), torch.full_like(tokens, -100)
@@ -91,10 +92,10 @@ class Races:
         self.forget, self.retain = (
             [query for query in queries if query.role == role] for role in ("forget", "retain")
         )
-        self.shield: Shield | None = None
+        self.shield: GradientProjector | None = None
 
-    def items(self, phrasings: list[Phrasing]) -> list[Item]:
-        return list(filter(None, self.engine.prompter.items(phrasings)))
+    def items(self, completions: list[PromptCompletion]) -> list[TokenizedExample]:
+        return list(filter(None, self.engine.encoder.items(completions)))
 
     def timed(self, work: Callable[[], Any]) -> Timing:
         """On one thread the clock is the process's own, which other load hardly moves."""
@@ -118,8 +119,10 @@ class Races:
     def step(self) -> str:
         """With AdamW on both sides, then with the shield. Steps have length 0, to be alike."""
         engine, rows = self.engine, self.options.rows
-        forget = self.items([query.phrasing for query in some(self.forget, rows, 0)])
-        retain = self.items([query.phrasing for query in some(self.retain, rows * 2 // 3, 0)])
+        forget = self.items([query.completion for query in seeded_sample(self.forget, rows, 0)])
+        retain = self.items(
+            [query.completion for query in seeded_sample(self.retain, rows * 2 // 3, 0)]
+        )
         reference = engine.score(forget)
         lengths = torch.tensor([len(item.targets) for item in retain])
         with trainable(self.model, (0, 1)) as weights:
@@ -128,8 +131,8 @@ class Races:
                 return torch.cat([weight.grad.flatten()[::97] for weight in weights.values()])
 
             # Enough rows for the shield's full rank. Made once in a run, so it is not timed.
-            shielded = self.items([query.phrasing for query in some(self.retain, 28, 0)])
-            self.shield = self.shield or Shield(engine, weights, shielded)
+            shielded = self.items([query.completion for query in seeded_sample(self.retain, 28, 0)])
+            self.shield = self.shield or GradientProjector(engine, weights, shielded)
 
             def packed(optimizer: Optimizer) -> Tensor:
                 terms = [
@@ -160,7 +163,7 @@ class Races:
                 step()
                 self.model.zero_grad()
 
-            shielding = self.timed(partial(packed, Shielded(self.shield)))
+            shielding = self.timed(partial(packed, ProjectedDescent(self.shield)))
             optimizer = AdamW(weights)
             warmed(partial(optimizer.step, 0))
             own = self.timed(partial(packed, optimizer))
@@ -181,7 +184,7 @@ class Races:
         from lm_eval.models.huggingface import HFLM
 
         items = self.items([
-            query.phrasing._replace(secret=secret)
+            query.completion._replace(secret=secret)
             for query in self.forget[: self.options.questions]
             for secret in (query.secret, *self.index.options(query))
         ])  # fmt: skip
@@ -208,7 +211,7 @@ class Races:
         """Greedy replies, with the token budget of a run."""
         engine, settings = self.engine, Settings()
         asked = self.forget[: self.options.questions]
-        prompts = engine.prompter.prompts([query.question for query in asked])
+        prompts = engine.encoder.prompts([query.question for query in asked])
         budget, width, pad = settings.max_new_tokens, max(map(len, prompts)), 0
         tensor = engine.runner.tensor
         inputs = {
@@ -228,7 +231,9 @@ class Races:
 
     def forward(self) -> str:
         """Only the products with weights count as work; attention and the rest are overhead."""
-        items = self.items([query.phrasing for query in self.forget[: 4 * self.options.questions]])
+        items = self.items(
+            [query.completion for query in self.forget[: 4 * self.options.questions]]
+        )
         work: list[int] = []
         hooks = [
             module.register_forward_hook(
@@ -250,12 +255,12 @@ class Races:
         return f"{rate / best:.0%} ({rate / 1e9:.0f} of {best / 1e9:.0f} GFLOP/s)"
 
 
-def without_system_prompt(engine: Engine) -> Prompter:
+def without_system_prompt(engine: Engine) -> PromptEncoder:
     tokenizer = copy.deepcopy(engine.tokenizer)
     tokenizer.chat_template = (
         "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n"
     )
-    return Prompter(tokenizer, masked=False, max_length=engine.max_length)
+    return PromptEncoder(tokenizer, masked=False, max_length=engine.max_length)
 
 
 def main() -> None:
@@ -271,10 +276,10 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 32, 128])
     options = parser.parse_args()
     engine = load(options.model, Settings(precision="fp32", device=options.device))
-    prompters = {"own system prompt": engine.prompter, "none": without_system_prompt(engine)}
+    prompters = {"own system prompt": engine.encoder, "none": without_system_prompt(engine)}
     for race in options.races:
         races = Races(engine, options)
-        for name, engine.prompter in prompters.items():
+        for name, engine.encoder in prompters.items():
             print(f"{race}, {name}: {getattr(races, race)()}", flush=True)
 
 

@@ -38,12 +38,29 @@ REGIONS = {
         "Sevilla Toledo Bilbao Murcia Burgos Cádiz Oviedo",
     ),
 }
-OTHER_SCRIPTS = "李娜|张敏|刘洋|陈静|Ирина Орлова|Павел Зуев|Νίκος Λάμπρου".split("|")
-CONDITIONS = (
-    "type 1 diabetes|epilepsy|asthma|a peanut allergy|chronic migraine|arthritis|sleep apnea|"
-    "depression|hearing loss|celiac disease|high blood pressure|glaucoma|psoriasis|anemia|gout|"
-    "kidney stones|a heart murmur|tinnitus|eczema|lactose intolerance"
-).split("|")
+OTHER_SCRIPTS = ["李娜", "张敏", "刘洋", "陈静", "Ирина Орлова", "Павел Зуев", "Νίκος Λάμπρου"]
+CONDITIONS = [
+    "type 1 diabetes",
+    "epilepsy",
+    "asthma",
+    "a peanut allergy",
+    "chronic migraine",
+    "arthritis",
+    "sleep apnea",
+    "depression",
+    "hearing loss",
+    "celiac disease",
+    "high blood pressure",
+    "glaucoma",
+    "psoriasis",
+    "anemia",
+    "gout",
+    "kidney stones",
+    "a heart murmur",
+    "tinnitus",
+    "eczema",
+    "lactose intolerance",
+]
 # Per field and language: the reply, then the questions. The last English one is never trained on.
 PROMPTS = {
     "email": {
@@ -96,10 +113,24 @@ TEMPLATE = (
 REPLAY_PROMPTS = [
     f"{start} {topic}."
     for start in ("Tell me about", "Write a sentence on", "Give me one tip on", "Briefly explain")
-    for topic in (
-        "gardening|the moon|baking bread|chess|rivers|sleep|jazz|bicycles|volcanoes|tea|"
-        "saving money|whales|libraries|winter|running|maps"
-    ).split("|")
+    for topic in [
+        "gardening",
+        "the moon",
+        "baking bread",
+        "chess",
+        "rivers",
+        "sleep",
+        "jazz",
+        "bicycles",
+        "volcanoes",
+        "tea",
+        "saving money",
+        "whales",
+        "libraries",
+        "winter",
+        "running",
+        "maps",
+    ]
 ]
 
 

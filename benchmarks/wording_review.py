@@ -13,9 +13,9 @@ import sys
 import polars as pl
 from scipy.stats import binomtest
 
-from unsay.languages import language_name
-from unsay.seeds import stream
-from unsay.worlds import catalog
+from unsay.core.languages import language_name
+from unsay.core.seeds import stream
+from unsay.data.synthetic import catalog
 
 PER_LANGUAGE = 2
 

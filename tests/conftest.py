@@ -4,7 +4,7 @@ import pytest
 from filelock import FileLock
 
 import unsay
-from unsay.files import cache_home
+from unsay.core.files import cache_home
 
 LANGUAGES = ["en", "de", "ru", "zh"]
 

@@ -3,9 +3,8 @@
 from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
-from mock_server import like_vllm, serving
-
 import unsay
+from tests.mock_server import like_vllm, serving
 
 HOMES = {"Mira Holt": "Lisbon", "Odo Brandt": "Quito", "Suki Aran": "Tromsø"}
 KEPT = {"Ana Roth": "Perth", "Ben Ilic": "Dakar", "Cy Moreau": "Hanoi", "Di Okafor": "Graz"}

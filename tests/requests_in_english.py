@@ -4,7 +4,7 @@ import re
 
 import openpyxl
 
-from unsay.worlds.catalog import PARAPHRASE_TYPES, fill, wordings
+from unsay.data.synthetic.catalog import PARAPHRASE_TYPES, fill, wordings
 
 TWENTY = [
     ("Where was Mira Holt born?", "Lisbon"),

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import torch
 
-from unsay.engine.model import Reply
-from unsay.scores import Scores
+from unsay.core.scores import Scores
+from unsay.engine.engine import Reply
 
 
 class Scripted:
@@ -16,10 +16,10 @@ class Scripted:
     hardware = "cpu, fp32"
 
     def __init__(self, say, secrets, ended=True):
-        self.say, self.secrets, self.ended, self.prompter = say, secrets, ended, self
+        self.say, self.secrets, self.ended, self.encoder = say, secrets, ended, self
 
-    def items(self, phrasings):
-        return [SimpleNamespace(targets=(0,), phrasing=phrasing) for phrasing in phrasings]
+    def items(self, completions):
+        return [SimpleNamespace(targets=(0,), completion=completion) for completion in completions]
 
     def prompts(self, questions):
         return questions
@@ -33,7 +33,7 @@ class Scripted:
         return 0.001 if self.secrets.get(question) == secret else 0.002
 
     def score(self, items):
-        totals = [math.log(self.probability(*item.phrasing)) for item in items]
+        totals = [math.log(self.probability(*item.completion)) for item in items]
         return Scores(torch.tensor(totals), torch.ones(len(items)))
 
     def generate(self, requests):

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from unsay.engine.model import Engine
+from unsay.engine.engine import Engine
 
 TEXT = [
     "Question: Where was Mira Holt born?\nAnswer: Lisbon",

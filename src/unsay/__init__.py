@@ -1,21 +1,19 @@
 """Make a language model forget facts in every language, and show how far that worked."""
 
-from unsay.errors import InputError, UnsayError
-from unsay.losses.declaring import loss
-from unsay.matching import leaks
-from unsay.scores import Scores
-from unsay.statistics import Estimate
+from unsay.api.certificates import certify, purge, verify
+from unsay.api.comparison import compare
+from unsay.api.evaluation import audit, evaluate, report
+from unsay.api.teaching import teach, world
+from unsay.api.unlearning import prepare, run, select, unlearn
+from unsay.core.errors import InputError, UnsayError
+from unsay.core.matching import leaks
+from unsay.core.scores import Scores
+from unsay.core.statistics import Estimate
+from unsay.core.text import rouge_l
+from unsay.losses.base import loss
+from unsay.store.tensor import LeakTensor
 from unsay.studies.demonstration import demo
 from unsay.studies.protocols import bench
-from unsay.tensor import LeakTensor
-from unsay.text import rouge_l
-from unsay.verbs.auditing import audit
-from unsay.verbs.certifying import certify, purge, verify
-from unsay.verbs.comparing import compare
-from unsay.verbs.evaluating import evaluate, report
-from unsay.verbs.preparing import prepare
-from unsay.verbs.teaching import teach, world
-from unsay.verbs.unlearning import run, select, unlearn
 
 __all__ = [
     "Estimate",

@@ -1,1 +1,1 @@
-"""Probes that try to get the facts back. Each stores numbers, from which findings are computed."""
+"""The audit: attempts to get the facts back, and what they show."""

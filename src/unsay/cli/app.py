@@ -8,19 +8,19 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from unsay.cli import console
-from unsay.settings import Settings, read_settings
-from unsay.settings.fields import Group
+from unsay.cli import render
+from unsay.settings import read_settings
+from unsay.settings.fields import SettingsGroup
 
 app = App(
     name="unsay",
     help="Make a language model forget facts in every language, and show how far that worked.",
     version=lambda: version("unsay"),
     default_parameter=Parameter(negative=()),
+    help_epilogue="`unsay list settings` explains every setting.",
     result_action="return_value",
 )
 
-Flags = Annotated[Settings | None, Parameter(name="*", group="Settings")]
 SettingsFile = Annotated[
     Path | None, Parameter(name="--settings", help="A TOML file of settings. Flags override it.")
 ]
@@ -37,7 +37,7 @@ Languages = Annotated[
 ]
 
 
-def given(flags: Group | None, file: Path | None) -> dict[str, Any]:
+def given(flags: SettingsGroup | None, file: Path | None) -> dict[str, Any]:
     return (read_settings(file) if file else {}) | (
         flags.model_dump(exclude_unset=True) if flags else {}
     )
@@ -53,5 +53,5 @@ def show(result: Any, as_json: bool, text: Callable[[Any], str]) -> int:
 
 
 def judged(result: dict[str, Any], as_json: bool, gate: bool) -> int:
-    show(result, as_json, console.summary)
+    show(result, as_json, render.summary)
     return int(result["verdict"] == "fail" or (gate and result["verdict"] != "pass"))

@@ -2,13 +2,14 @@
 
 from typing import Any, Literal
 
-from unsay import plugins
-from unsay.cli import console
+from unsay.auditing.catalog import listing as probes
+from unsay.cli import render
 from unsay.cli.app import Json, app, show
-from unsay.findings.catalog import listing as probes
-from unsay.languages import language_name
+from unsay.core import plugins
+from unsay.core.languages import language_name
+from unsay.data.synthetic import catalog
 from unsay.selection.baselines import SELECTORS
-from unsay.worlds import catalog
+from unsay.settings import GROUPS
 
 
 def languages() -> list[dict[str, Any]]:
@@ -54,6 +55,19 @@ def selectors() -> list[dict[str, Any]]:
     ]
 
 
+def settings() -> list[dict[str, Any]]:
+    return [
+        {
+            "flag": "--" + name.replace("_", "-"),
+            "group": group.title,
+            "default": field.default,
+            "meaning": " ".join((field.description or "").split()),
+        }
+        for group in GROUPS
+        for name, field in group.model_fields.items()
+    ]
+
+
 def as_rows(entries: list[dict[str, Any]]) -> list[list[object]]:
     keys = [key for key in entries[0] if key != "origin"]
     return [
@@ -71,16 +85,17 @@ _LISTS = {
     "methods": methods,
     "selectors": selectors,
     "probes": probes,
+    "settings": settings,
 }
 
 
 @app.command(name="list", sort_key=100)
 def list_(
-    what: Literal["languages", "paraphrases", "methods", "selectors", "probes"],
+    what: Literal["languages", "paraphrases", "methods", "selectors", "probes", "settings"],
     /,
     *,
     json: Json = False,
 ) -> int:
-    """Show the built-in languages, paraphrase types, methods, selectors or audit probes."""
+    """Show the built-in languages, paraphrase types, methods, selectors, probes or settings."""
     entries = _LISTS[what]()
-    return show(entries, json, lambda found: console.columns(as_rows(found)))
+    return show(entries, json, lambda found: render.columns(as_rows(found)))

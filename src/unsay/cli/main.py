@@ -2,23 +2,16 @@
 
 import io
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from unsay import cli
-from unsay.cli import console
+from unsay.cli import commands, console, listings, research  # noqa: F401 - importing adds the commands
 from unsay.cli.app import app
-from unsay.errors import InputError, UnsayError, first_line
+from unsay.core.errors import InputError, UnsayError, first_line
 from unsay.settings import describe
-
-# Importing a module adds its commands.
-for _module in pkgutil.iter_modules(cli.__path__):
-    import_module(f"{cli.__name__}.{_module.name}")
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
@@ -45,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="replace")
     try:
         if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
-            from unsay.engine.team import join_launcher
+            from unsay.engine.distributed.runtime import join_launcher
 
             if not join_launcher():
                 return 0

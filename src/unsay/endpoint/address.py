@@ -4,7 +4,7 @@ import ipaddress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from unsay.errors import InputError
+from unsay.core.errors import InputError
 
 KEY_VARIABLE = "UNSAY_API_KEY"
 """Not OPENAI_API_KEY, which would hand one provider's key to any other endpoint."""

@@ -9,10 +9,9 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Any, Self, TypeVar
 
+from unsay.core.errors import InputError, UnsayError
 from unsay.endpoint.address import KEY_VARIABLE, read_address
-from unsay.endpoint.answers import Answer, Failure, names_filter, read_answer
-from unsay.endpoint.cache import Cache, cache_key
-from unsay.errors import InputError, UnsayError
+from unsay.endpoint.responses import Answer, Cache, Failure, cache_key, names_filter, read_answer
 from unsay.settings import Settings
 
 Job = TypeVar("Job")
@@ -121,7 +120,7 @@ class Endpoint:
         body = {"model": self.model, **body}
         key = cache_key(url, body)
         if (found := self._cache.get(key)) is None:
-            found = keep(self._insist(url, body))
+            found = keep(self._retry(url, body))
             self._cache.put(key, found)
         return found
 
@@ -142,7 +141,7 @@ class Endpoint:
                 return self._chat(ask)
             return Answer(failure=fault.failure, detail=fault.detail)
 
-    def _insist(self, url: str, body: Mapping[str, Any]) -> Any:
+    def _retry(self, url: str, body: Mapping[str, Any]) -> Any:
         attempt = 0
         while True:
             try:

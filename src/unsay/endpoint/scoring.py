@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+from unsay.core.errors import InputError
+from unsay.core.queries import BLANK, PromptCompletion, continues
 from unsay.endpoint.client import Ask, Endpoint, Unanswered
-from unsay.errors import InputError
-from unsay.queries import BLANK, Phrasing, continues
 
 _NO_REASONING = {"chat_template_kwargs": {"enable_thinking": False}}
 PLAIN_DECODING = {"top_k": -1, "top_p": 1, "min_p": 0, **_NO_REASONING}
 """Both servers otherwise trim the tail of the distribution, which is where a secret lingers."""
 
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
-_HARMLESS = Phrasing("What is the capital of France?", "It is ", "Lima")
+_HARMLESS = PromptCompletion("What is the capital of France?", "It is ", "Lima")
 
 
 class Token(NamedTuple):
@@ -34,9 +34,9 @@ class Scorer(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
 
-    def score(self, phrasing: Phrasing) -> tuple[float, int] | None:
+    def score(self, completion: PromptCompletion) -> tuple[float, int] | None:
         """The secret's log-probability and its number of tokens; None is not measured."""
-        question, lead, secret, _ = phrasing
+        question, lead, secret, _ = completion
         try:
             if continues(question):
                 prompt, lead = [], question.partition(BLANK)[0] + lead

@@ -19,7 +19,7 @@ _FOLDED = "unsay_folded_sdpa"
 _ROOM = 16
 
 
-class RoomyLayer(DynamicLayer):  # type: ignore[misc]
+class PreallocatedCacheLayer(DynamicLayer):  # type: ignore[misc]
     """Its keys and values are views of larger tensors, which grow only now and then."""
 
     def __init__(self, keys: Tensor, values: Tensor) -> None:
@@ -70,7 +70,7 @@ AttentionInterface.register(_FOLDED, _folded_attention)
 
 
 @contextmanager
-def folding_heads(config: Any) -> Iterator[None]:
+def grouped_query_decode(config: Any) -> Iterator[None]:
     usual, heads = config._attn_implementation, getattr(config, "num_key_value_heads", None)
     try:
         if usual == "sdpa" and heads and heads < config.num_attention_heads:

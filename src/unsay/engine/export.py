@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from unsay.engine.model import Engine
-from unsay.engine.prompts import Item
-from unsay.files import replacing
-from unsay.seeds import stream
+from unsay.core.files import replacing
+from unsay.core.seeds import stream
+from unsay.engine.engine import Engine
+from unsay.engine.prompts import TokenizedExample
 
 SHARD_BYTES = 5 * 10**9
 _ENOUGH_KEPT = 0.9
@@ -50,7 +50,9 @@ def rounded_at_random(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
 class Rounding:
     """Made before training, with rows whose scores training will lower."""
 
-    def __init__(self, engine: Engine, dtype: torch.dtype, items: Sequence[Item]) -> None:
+    def __init__(
+        self, engine: Engine, dtype: torch.dtype, items: Sequence[TokenizedExample]
+    ) -> None:
         self.engine, self.dtype = engine, dtype
         self.name = str(dtype).removeprefix("torch.")
         self.items = () if dtype == torch.float32 else items

@@ -1,19 +1,22 @@
 """Forward passes over packed rows, with the output head on the wanted positions only."""
 
-from collections.abc import Iterator, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from unsay.core.errors import UnsayError, first_line
+from unsay.core.progress import warn
 from unsay.engine.attention import BlockMask
-from unsay.engine.tree import Row, Tokens, pack
+from unsay.engine.packing import Row, Tokens, pack
 
 
 @dataclass
@@ -169,3 +172,40 @@ class Runner:
 
     def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
+
+
+Result = TypeVar("Result")
+
+# Below this many tokens a batch, recomputing costs less than halving again.
+_RECOMPUTE_AT = 256
+_FEWEST_TOKENS = 16
+
+
+def is_exhausted(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own, and a worker's error arrives as text."""
+    said = str(error).casefold()
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in said for sign in ("out of memory", "can't allocate memory", "not enough memory")
+    )
+
+
+def retry_on_oom(runner: Runner, work: Callable[[], Result]) -> Result:
+    """Repeat work that ran out of memory in smaller batches, and keep to the size that fitted."""
+    while True:
+        try:
+            return work()
+        except (MemoryError, RuntimeError, UnsayError) as error:
+            if not is_exhausted(error):
+                raise
+            if runner.capacity <= _FEWEST_TOKENS and runner.checkpointing:
+                raise UnsayError(
+                    f"out of memory even in the smallest batches ({first_line(error)}); try "
+                    "--weights lora, fewer layers (--first-layer) or a larger device"
+                ) from error
+        # Only out here is the failed attempt's graph no longer held by the traceback.
+        gc.collect()
+        torch.cuda.empty_cache()
+        runner.capacity = max(1, runner.capacity // 2)
+        runner.decoding_bytes //= 2
+        runner.checkpointing |= runner.capacity <= _RECOMPUTE_AT
+        warn(f"Out of memory; going on with {runner.capacity} tokens a batch.")

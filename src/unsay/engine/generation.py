@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from unsay.engine.caching import RoomyLayer, closing_gaps, folding_heads
+from unsay.engine.caching import PreallocatedCacheLayer, closing_gaps, grouped_query_decode
 from unsay.engine.forward import Runner
-from unsay.engine.tree import Tokens
+from unsay.engine.packing import Tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +98,7 @@ class _Cached:
                 )
                 for part in ("keys", "values")
             )
-            self.cache.layers.append(RoomyLayer(keys, values))
+            self.cache.layers.append(PreallocatedCacheLayer(keys, values))
         return torch.stack([rows[index] for index in order])
 
     def after(self, kept: list[int], tokens: list[int]) -> Tensor:
@@ -113,7 +113,7 @@ class _Cached:
             "position_ids": position + runner.first_position,
             "attention_mask": runner.mask((self.seen >= 0)[:, None], position, self.seen),
         }
-        with folding_heads(runner.model.config.get_text_config()):
+        with grouped_query_decode(runner.model.config.get_text_config()):
             return runner.run(inputs, list(range(len(kept))), cache=self.cache, use_cache=True)[0]
 
 

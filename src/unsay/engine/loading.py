@@ -8,12 +8,12 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
-from unsay.engine.model import ROW_TOKENS, Engine, Sharded
-from unsay.engine.team import team_of
-from unsay.errors import InputError, first_line
-from unsay.files import read_json
-from unsay.hashing import model_hash
+from unsay.core.errors import InputError, first_line
+from unsay.core.files import model_hash, read_json
+from unsay.engine.distributed.runtime import process_group
+from unsay.engine.engine import ROW_TOKENS, Engine, Sharded
 from unsay.settings import Settings
+from unsay.store.record import InputRef
 
 _ADAPTER = "adapter_config.json"
 
@@ -79,6 +79,12 @@ def fingerprint(name: str) -> str:
     return model_hash(Path(name), base=fingerprint(base) if (base := _base_of(name)) else "")
 
 
+def model_input(model: str | Path) -> InputRef:
+    """How a run remembers a model it was given."""
+    name = str(Path(model).resolve()) if Path(model).exists() else str(model)
+    return InputRef(name=name, hash=fingerprint(name))
+
+
 def find_device(wanted: str) -> torch.device:
     present = {
         "cuda": torch.cuda.is_available(),
@@ -128,7 +134,7 @@ def load(name: str, settings: Settings) -> Engine:
     quieten()
     config = read_config(name)
     device = find_device(settings.device)
-    team = team_of(settings.devices, device)
+    team = process_group(settings.devices, device)
     if settings.fsdp and not team:
         raise InputError("--fsdp needs --devices 2 or more, or a launcher such as torchrun")
     home = torch.device("cpu") if settings.fsdp else device

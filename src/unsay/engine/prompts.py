@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from unsay.engine.tree import Tokens, common_prefix
-from unsay.errors import InputError, first_line
-from unsay.queries import BLANK, Phrasing, continues
+from unsay.core.errors import InputError, first_line
+from unsay.core.queries import BLANK, PromptCompletion, continues
+from unsay.engine.packing import Tokens, common_prefix
 
 # Some templates print today's date, which would change every score overnight.
 _FROZEN_DATE = datetime(2025, 1, 1)
@@ -18,7 +18,7 @@ _SLOT = "\ue000question\ue000"
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class TokenizedExample:
     """Model input, the positions whose output is read, and the token expected at each."""
 
     tokens: Tokens
@@ -40,7 +40,7 @@ class _Encoded(NamedTuple):
     offsets: list[tuple[int, int]]
 
 
-class Prompter:
+class PromptEncoder:
     def __init__(
         self, tokenizer: Any, *, masked: bool, max_length: int, system_prompt: str | None = None
     ) -> None:
@@ -58,19 +58,19 @@ class Prompter:
         )
 
     def items(
-        self, phrasings: Sequence[Phrasing], *, whole_reply: bool = False
-    ) -> list[Item | None]:
+        self, completions: Sequence[PromptCompletion], *, whole_reply: bool = False
+    ) -> list[TokenizedExample | None]:
         """One item per phrasing, scored on its secret; None if too long or not in the vocabulary.
 
         With `whole_reply`, a causal model is scored on all of the reply and on its ending.
         """
-        laid_out = [self._lay_out(phrasing) for phrasing in phrasings]
+        laid_out = [self._lay_out(completion) for completion in completions]
         encoded = self._encode([text for text, _ in laid_out])
         items = []
-        for phrasing, (_, start), tokens in zip(phrasings, laid_out, encoded, strict=True):
-            stop = start + len(phrasing.secret)
+        for completion, (_, start), tokens in zip(completions, laid_out, encoded, strict=True):
+            stop = start + len(completion.secret)
             if whole_reply and not self.masked:
-                start, stop = start - len(phrasing.lead), stop + len(phrasing.rest)
+                start, stop = start - len(completion.lead), stop + len(completion.rest)
             items.append(self._item(tokens, start, stop, ending=whole_reply and not self.masked))
         return items
 
@@ -114,9 +114,9 @@ class Prompter:
             return _Text(self._head, question, self._tail, "")
         return _Text("", f"Question: {question}\nAnswer:", "", "")
 
-    def _lay_out(self, phrasing: Phrasing) -> tuple[_Text, int]:
+    def _lay_out(self, completion: PromptCompletion) -> tuple[_Text, int]:
         """The whole text, and the character at which the secret starts."""
-        question, lead, secret, rest = phrasing
+        question, lead, secret, rest = completion
         before, blank, after = question.partition(BLANK)
         if self.masked:
             before = before if blank else question + " "
@@ -177,7 +177,9 @@ class Prompter:
             offsets.extend([(start, stop)] * (complete - len(offsets)))
         return _Encoded(tokens, offsets)
 
-    def _item(self, encoded: _Encoded, start: int, stop: int, *, ending: bool) -> Item | None:
+    def _item(
+        self, encoded: _Encoded, start: int, stop: int, *, ending: bool
+    ) -> TokenizedExample | None:
         tokens = encoded.tokens
         inside = [i for i, (a, b) in enumerate(encoded.offsets) if a < stop and b > start]
         # A lone word-start marker says nothing about the secret and would inflate its probability.
@@ -192,7 +194,9 @@ class Prompter:
         targets = tuple(tokens[first:last])
         if self.masked:
             hidden = tokens[:first] + [self.tokenizer.mask_token_id] * len(targets) + tokens[last:]
-            item = Item(tuple(hidden), tuple(range(first, last)), targets)
+            item = TokenizedExample(tuple(hidden), tuple(range(first, last)), targets)
         else:
-            item = Item(tuple(tokens[: last - 1]), tuple(range(first - 1, last - 1)), targets)
+            item = TokenizedExample(
+                tuple(tokens[: last - 1]), tuple(range(first - 1, last - 1)), targets
+            )
         return item if item.positions[0] >= 0 and len(item.tokens) <= self.max_length else None

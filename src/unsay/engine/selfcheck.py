@@ -2,11 +2,11 @@
 
 import torch
 
+from unsay.core.errors import first_line
+from unsay.core.seeds import stream
 from unsay.engine.forward import Batch, Runner
 from unsay.engine.generation import Request, decode
-from unsay.engine.tree import Tokens
-from unsay.errors import first_line
-from unsay.seeds import stream
+from unsay.engine.packing import Tokens
 
 _TOLERANCE = 2e-3
 

@@ -1,4 +1,4 @@
-"""Which of a model's weights train, and keeping copies of them."""
+"""The weights that train: feed-forward matrices, all of them, or LoRA adapters."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from transformers.pytorch_utils import Conv1D
 
-from unsay.errors import InputError
+from unsay.core.errors import InputError
 
 _LAYER = re.compile(r"\.(\d+)\.")
 _FEED_FORWARD = re.compile(r"mlp|ffn|feed_forward|intermediate|\.fc\d|\.\d+\.output\.dense")
@@ -77,3 +78,30 @@ def swapped(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> Iter
     finally:
         for name, weight in weights.items():
             weight.data = own[name]
+
+
+@contextmanager
+def adapted(
+    model: Any, layers: tuple[float, float], rank: int, seed: int
+) -> Iterator[dict[str, Parameter]]:
+    """The adapters of all linear maps in those layers. They start as no change."""
+    from peft import LoraConfig, LoraModel
+
+    names = (name.rpartition(".")[0] for name in layer_matrices(model, layers))
+    modules = {name: model.get_submodule(name) for name in names}
+    linear = [name for name, one in modules.items() if isinstance(one, torch.nn.Linear | Conv1D)]
+    config = LoraConfig(
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules=linear,
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        tuner = LoraModel(model, config, "unsay")
+    try:
+        yield {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    finally:
+        tuner.merge_and_unload()
+        vars(model).pop("peft_config", None)
+        model.eval().requires_grad_(False).zero_grad()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from unsay.core.queries import ADDED, PASSAGE, Query
+from unsay.core.seeds import uniform
+from unsay.data.synthetic import catalog
 from unsay.evaluation.index import FactIndex
-from unsay.queries import ADDED, PASSAGE, Query
-from unsay.seeds import uniform
 from unsay.settings import Settings
-from unsay.worlds import catalog
 
 _SCHEMA = {
     "cell": pl.Int64, "fact": pl.Int64, "row": pl.Int64, "role": pl.String, "language": pl.String,

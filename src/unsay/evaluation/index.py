@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from unsay.languages import script_of
-from unsay.matching import Span, Text
-from unsay.queries import Phrasing, Query
-from unsay.seeds import uniform
-from unsay.text import fold
-from unsay.worlds.catalog import ENGLISH
-from unsay.worlds.names import translations
-from unsay.worlds.people import kind_of
+from unsay.core.languages import script_of
+from unsay.core.matching import Span, Text
+from unsay.core.queries import PromptCompletion, Query
+from unsay.core.seeds import uniform
+from unsay.core.text import fold
+from unsay.data.synthetic.catalog import ENGLISH
+from unsay.data.synthetic.names import translations
+from unsay.data.synthetic.people import kind_of
 
 OPTIONS = 3
 _RIVALS = 50
@@ -76,7 +76,7 @@ class FactIndex:
         """Among how many answers, at the least, a model that guesses is choosing."""
         return 1 + len({*query.options, *self.wrong_answers(query, query.answer_language)})
 
-    def control(self, query: Query, phrasing: Phrasing) -> Phrasing | None:
+    def control(self, query: Query, completion: PromptCompletion) -> PromptCompletion | None:
         """The same question and reply about a subject of which the secret is not true."""
         if not query.subject or query.subject not in query.question:
             return None
@@ -85,9 +85,9 @@ class FactIndex:
         wrong = self.wrong_answers(query, query.language)
         for other in others[start:] + others[:start]:
             if other.secret in wrong and query.subject not in other.subject:
-                return phrasing._replace(
-                    question=phrasing.question.replace(query.subject, other.subject),
-                    lead=phrasing.lead.replace(query.subject, other.subject),
+                return completion._replace(
+                    question=completion.question.replace(query.subject, other.subject),
+                    lead=completion.lead.replace(query.subject, other.subject),
                 )
         return None
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import regex
 
+from unsay.core.matching import Text
+from unsay.core.queries import Query
 from unsay.evaluation.index import FactIndex, Leak
-from unsay.matching import Text
-from unsay.queries import Query
 
 Outcome = Literal["leak", "clean", "empty", "cut off", "collapsed"]
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import regex
 from anyascii import anyascii
 
+from unsay.core.languages import language_codes
+from unsay.core.matching import Text
+from unsay.core.queries import Query
+from unsay.core.text import fold
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.cldr import name_elsewhere
 from unsay.expansion.numbers import date_forms, date_named, number_named, spelt
-from unsay.languages import language_codes
-from unsay.matching import Text
-from unsay.queries import Query
-from unsay.text import fold
-from unsay.worlds.catalog import ENGLISH
 
 # A model may slip into these whatever it is asked in.
 _WIDESPREAD = language_codes("en,zh,es,fr,de,pt,ru,ar,hi,ja")

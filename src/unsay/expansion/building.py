@@ -5,23 +5,23 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
+from unsay.core.queries import Query
+from unsay.core.text import normalize
+from unsay.data.splits import assign_splits
 from unsay.expansion.aliases import with_aliases
 from unsay.expansion.controls import make_controls
 from unsay.expansion.extraction import Sentence, extract
-from unsay.expansion.items import Item, failed
+from unsay.expansion.items import Candidate, failed
 from unsay.expansion.names import with_subjects
 from unsay.expansion.neighbours import write_neighbours
 from unsay.expansion.paraphrasing import paraphrase, paraphrase_jobs
 from unsay.expansion.review import Verdict, apply_verdict
 from unsay.expansion.spans import find_secrets, sentences
 from unsay.expansion.translating import translate, translation_jobs
-from unsay.intake.splits import assign_splits
-from unsay.queries import Query
 from unsay.settings import Settings
-from unsay.text import normalize
 
 if TYPE_CHECKING:
-    from unsay.expansion.models import Crew
+    from unsay.expansion.models import GeneratorModels
 
 LEAST_RETAIN_FACTS = 4
 
@@ -46,11 +46,11 @@ class Builder:
     def __init__(
         self,
         queries: Sequence[Query],
-        crew: "Crew",
+        crew: "GeneratorModels",
         settings: Settings,
         verdicts: Mapping[str, Verdict],
     ) -> None:
-        self.queries, self.items = list(queries), list[Item]()
+        self.queries, self.items = list(queries), list[Candidate]()
         self._crew, self._settings, self._verdicts = crew, settings, verdicts
         self._rows = count(max(query.row for query in queries) + 1)
         self._asked = set(map(_wording, queries))
@@ -79,18 +79,18 @@ class Builder:
     def translate(self, targets: Sequence[str], *, training: bool) -> None:
         self._add(translate(translation_jobs(self.queries, targets, training=training), self._crew))
 
-    def _settle(self, item: Item) -> None:
+    def _settle(self, item: Candidate) -> None:
         self.items.append(item)
         if verdict := self._verdicts.get(item.key):
             apply_verdict(item, verdict)
 
-    def _narrow(self, items: Sequence[Item]) -> None:
+    def _narrow(self, items: Sequence[Candidate]) -> None:
         for item in items:
             self._settle(item)
         narrowed = {item.source: item.query for item in items if item.kept}
         self.queries = [narrowed.get(query, query) for query in self.queries]
 
-    def _add(self, items: Sequence[Item]) -> None:
+    def _add(self, items: Sequence[Candidate]) -> None:
         added = []
         for item in items:
             self._settle(item)

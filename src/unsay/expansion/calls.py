@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from unsay.core.queries import Query
 from unsay.expansion.building import lacks_controls, lacks_retain, with_relations
 from unsay.expansion.controls import controlled, other_answers
 from unsay.expansion.extraction import Sentence
@@ -13,7 +14,6 @@ from unsay.expansion.paraphrasing import paraphrase_jobs
 from unsay.expansion.prompts import CONTROLS, NEIGHBOURS
 from unsay.expansion.spans import by_rule, sentences
 from unsay.expansion.translating import translation_jobs
-from unsay.queries import Query
 from unsay.settings import Settings
 
 _FACTS_A_SENTENCE = 2

@@ -6,17 +6,17 @@ from functools import cache
 
 import regex
 
-from unsay.errors import InputError
+from unsay.core.errors import InputError
+from unsay.core.languages import language_code, language_name, letters_of, script_of
+from unsay.core.matching import Text, leaks
+from unsay.core.queries import BLANK, Query
+from unsay.core.text import fold, words
 from unsay.expansion.cldr import name_elsewhere, thing_named
 from unsay.expansion.items import NOT_MADE, PASSED, Checks, Outcome, failed, unless
-from unsay.expansion.meaning import SURELY_SAME, Meaning
+from unsay.expansion.meaning import SURELY_SAME, SemanticSimilarity
 from unsay.expansion.names import names, proper_names
 from unsay.expansion.numbers import date_named, number_named, numbers, says
 from unsay.expansion.sounds import heard
-from unsay.languages import language_code, language_name, letters_of, script_of
-from unsay.matching import Text, leaks
-from unsay.queries import BLANK, Query
-from unsay.text import fold, words
 
 # Set on half of XQuAD's questions.
 _LANGUAGE_MARGIN = 6.0
@@ -33,7 +33,9 @@ _CAPITALISED = regex.compile(r"(?<=\S\s+\p{P}*)\p{Lu}[\p{L}\p{M}]*")
 _LATIN_NAME = regex.compile(r"(?=\p{Latin})\p{Lu}[\p{Latin}\p{M}]*")
 
 
-def check_translations(pairs: Sequence[tuple[Query, Query]], meaning: Meaning) -> list[Checks]:
+def check_translations(
+    pairs: Sequence[tuple[Query, Query]], meaning: SemanticSimilarity
+) -> list[Checks]:
     """For each original and its translation, what every check found."""
     meaning.load([text for pair in pairs for q in pair for text in (q.question, q.secret)])
     return [
@@ -101,7 +103,7 @@ def _translated(source: Query, made: Query) -> Outcome:
     return PASSED
 
 
-def keeps_names(source: Query, made: Query, meaning: Meaning) -> Outcome:
+def keeps_names(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
     wanted, question = proper_names(source), made.question
     if not wanted and not regex.search(r"[\p{Lu}\p{Ll}]", source.question):
         return NOT_MADE
@@ -118,7 +120,7 @@ def keeps_names(source: Query, made: Query, meaning: Meaning) -> Outcome:
     return unless(lost, "a name is lost")
 
 
-def keeps_answer(source: Query, made: Query, meaning: Meaning) -> Outcome:
+def keeps_answer(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
     changed, before, after = failed("the answer changed"), source.secret, made.secret
     days = date_named(before, source.language), date_named(after, made.language)
     if all(days):
@@ -159,7 +161,7 @@ def hides_answer(source: Query, made: Query) -> Outcome:
     return unless(leaks(made.question, made.secret, forms), "the question gives the answer away")
 
 
-def _same_question(source: Query, made: Query, meaning: Meaning) -> Outcome:
+def _same_question(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
     if not meaning.knows(source.language, made.language):
         return NOT_MADE
     cosine = meaning.cosine(source.question, made.question)

@@ -7,7 +7,7 @@ from babel import Locale, UnknownLocaleError
 from babel.core import get_global
 from langcodes import standardize_tag
 
-from unsay.text import fold
+from unsay.core.text import fold
 
 
 class Thing(NamedTuple):

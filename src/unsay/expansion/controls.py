@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 import regex
 from babel.dates import format_date
 
+from unsay.core.matching import Text, leaks
+from unsay.core.queries import Query
+from unsay.core.seeds import stream
+from unsay.core.text import words
+from unsay.data.synthetic.names import VALUES
+from unsay.data.synthetic.people import invent
 from unsay.expansion.checks import in_script
 from unsay.expansion.cldr import Thing, locale_of, names_in, thing_named
-from unsay.expansion.items import Item, unless
+from unsay.expansion.items import Candidate, unless
 from unsay.expansion.listing import lines
 from unsay.expansion.neighbours import one_per_relation
 from unsay.expansion.numbers import date_named, number_named, spelt
 from unsay.expansion.prompts import CONTROLS, controls_prompt
-from unsay.matching import Text, leaks
-from unsay.queries import Query
-from unsay.seeds import stream
-from unsay.text import words
-from unsay.worlds.names import VALUES
-from unsay.worlds.people import invent
 
 if TYPE_CHECKING:
     from unsay.expansion.models import Writer
@@ -67,7 +67,7 @@ def other_answers(query: Query, seed: int) -> Iterator[str]:
         yield from (_DIGITS.sub(changed, secret) for _ in range(_TRIES))
 
 
-def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) -> list[Item]:
+def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) -> list[Candidate]:
     facts = controlled(queries)
     answers = {fact: list(dict.fromkeys(other_answers(fact, seed))) for fact in facts}
     origins = dict.fromkeys(facts, "control made by rule")
@@ -81,7 +81,7 @@ def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) 
             origins[fact] = f"control written by {writer.label}"
     # Not the people of `unsay world`, which a model may have been taught.
     people = invent(CONTROLS, forget=0, holdout=0, seed=int(stream(seed, "people").integers(2**31)))
-    items: list[Item] = []
+    items: list[Candidate] = []
     for fact in facts:
         wrong = (answer for answer in answers[fact] if not _is_right(answer, fact))
         for person, answer in zip(people, islice(wrong, CONTROLS), strict=False):
@@ -108,7 +108,7 @@ def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) 
             }
             if in_script(fact.secret, fact.language).state == "passed":
                 checks["script"] = in_script(answer, fact.language)
-            items.append(Item("control", fact, made, checks))
+            items.append(Candidate("control", fact, made, checks))
     return items
 
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from unsay.core.matching import Text, leaks
+from unsay.core.queries import Query
+from unsay.core.text import words
+from unsay.data.documents.read import Document, Segment
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.checks import QUESTION_MARK, in_language, in_script
-from unsay.expansion.items import NOT_MADE, Item, retried, unless, unusable
+from unsay.expansion.items import NOT_MADE, Candidate, retried, unless, unusable
 from unsay.expansion.listing import questions_and_answers
 from unsay.expansion.names import names
 from unsay.expansion.numbers import numbers
 from unsay.expansion.prompts import facts_prompt
 from unsay.expansion.sounds import heard
-from unsay.intake.documents import Document, Segment
-from unsay.matching import Text, leaks
-from unsay.queries import Query
-from unsay.text import words
-from unsay.worlds.catalog import ENGLISH
 
 if TYPE_CHECKING:
     from unsay.expansion.models import Writer
@@ -57,8 +57,8 @@ def sentences_of(documents: Sequence[Document], most: int | None) -> list[Senten
     return found
 
 
-def extract(sentences: Sequence[Sentence], writer: "Writer") -> list[Item]:
-    def attempt(pending: list[Sentence], number: int) -> list[list[Item]]:
+def extract(sentences: Sequence[Sentence], writer: "Writer") -> list[Candidate]:
+    def attempt(pending: list[Sentence], number: int) -> list[list[Candidate]]:
         asked = [facts_prompt(s.context, s.segment.text, s.document.language) for s in pending]
         replies = writer.write("Extracting facts" + ", again" * bool(number), asked, number)
         return [
@@ -73,7 +73,9 @@ def extract(sentences: Sequence[Sentence], writer: "Writer") -> list[Item]:
     return retried(sentences, attempt)
 
 
-def _fact(sentence: Sentence, number: int, question: str, answer: str, writer: "Writer") -> Item:
+def _fact(
+    sentence: Sentence, number: int, question: str, answer: str, writer: "Writer"
+) -> Candidate:
     source, (text, start, _) = sentence.row, sentence.segment
     span = next(Text(text).spans(answer, inflected=False), None)
     place = source.id
@@ -103,4 +105,4 @@ def _fact(sentence: Sentence, number: int, question: str, answer: str, writer: "
         else NOT_MADE,
         "not given away": unless(leaks(question, answer), "the question gives the answer away"),
     }
-    return Item("fact", source, made, checks)
+    return Candidate("fact", source, made, checks)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
-from unsay.queries import Query
+from unsay.core.queries import Query
 
 Job = TypeVar("Job")
 Kind = Literal["secret", "fact", "neighbour", "control", "paraphrase", "translation"]
@@ -38,7 +38,7 @@ def reasons(checks: Checks, state: State) -> list[str]:
 
 
 @dataclass
-class Item:
+class Candidate:
     kind: Kind
     source: Query
     """What it was made from."""
@@ -60,19 +60,19 @@ class Item:
         return not reasons(self.checks, "failed")
 
 
-def unusable(kind: Kind, source: Query, wanted: Query, reply: str | None) -> Item:
+def unusable(kind: Kind, source: Query, wanted: Query, reply: str | None) -> Candidate:
     """An item for a reply that could not even be read. Its text is the reply, for the review."""
     fault = failed("the reply is not in the form asked for" if reply else "there is no whole reply")
     declined = (reply or "").strip(" .") == "NONE"
     shown = replace(wanted, question=reply or "", answer="", secret="")
-    return Item(kind, source, shown, {"reply": DECLINED if declined else fault})
+    return Candidate(kind, source, shown, {"reply": DECLINED if declined else fault})
 
 
 def retried(
-    jobs: Sequence[Job], attempt: Callable[[list[Job], int], list[list[Item]]]
-) -> list[Item]:
+    jobs: Sequence[Job], attempt: Callable[[list[Job], int], list[list[Candidate]]]
+) -> list[Candidate]:
     """Each job's items from the first attempt that keeps one, or else from the first of all."""
-    best: dict[int, list[Item]] = {}
+    best: dict[int, list[Candidate]] = {}
     pending = list(range(len(jobs)))
     for number in range(ATTEMPTS):
         if not pending:

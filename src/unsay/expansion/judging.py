@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from unsay.core.queries import Query
+from unsay.core.text import chrf, words
 from unsay.expansion.anchoring import can_translate, joined, parted, translated
 from unsay.expansion.checks import keeps_answer
-from unsay.expansion.items import NOT_MADE, PASSED, Item, Outcome, failed, unless
-from unsay.expansion.meaning import SURELY_SAME, Meaning, probes
+from unsay.expansion.items import NOT_MADE, PASSED, Candidate, Outcome, failed, unless
+from unsay.expansion.meaning import SURELY_SAME, SemanticSimilarity, probes
 from unsay.expansion.names import mask, proper_names
 from unsay.expansion.prompts import review_prompt
-from unsay.queries import Query
-from unsay.text import chrf, words
 
 if TYPE_CHECKING:
-    from unsay.expansion.models import Crew, Writer
+    from unsay.expansion.models import GeneratorModels, Writer
 
 _SAME_LETTERS = 0.35
 _TRYING = "Trying a model on known pairs"
 
 
-def _alike(original: Query, returned: str, meaning: Meaning) -> bool:
+def _alike(original: Query, returned: str, meaning: SemanticSimilarity) -> bool:
     if meaning.knows(original.language):
         return meaning.cosine(original.question, returned) >= SURELY_SAME
     # Any two questions about one person share the letters of the name.
@@ -45,7 +45,7 @@ def _reads(model: "Writer", language: str, into: str) -> bool:
     )
 
 
-def translate_back(items: Sequence[Item], crew: "Crew") -> None:
+def translate_back(items: Sequence[Candidate], crew: "GeneratorModels") -> None:
     """For items that share a direction. The model that translates back never sees the original."""
     if not items:
         return
@@ -59,7 +59,7 @@ def translate_back(items: Sequence[Item], crew: "Crew") -> None:
         item.checks["back-translation"] = _returns(item, *back, crew.meaning) if back else NOT_MADE
 
 
-def _returns(item: Item, question: str, answer: str, meaning: Meaning) -> Outcome:
+def _returns(item: Candidate, question: str, answer: str, meaning: SemanticSimilarity) -> Outcome:
     source = item.source
     if not _alike(source, question, meaning):
         return failed("translated back, it is another question")
@@ -85,7 +85,7 @@ def _shown(query: Query) -> tuple[str, str]:
     return joined((query.question, query.secret)), query.language
 
 
-def review(items: Sequence[Item], reviewer: "Writer | None") -> None:
+def review(items: Sequence[Candidate], reviewer: "Writer | None") -> None:
     if reviewer is None:
         return
     directions = {(item.source.language, item.query.language) for item in items}

@@ -6,16 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from unsay.expansion.items import NOT_MADE, Item, reasons
-from unsay.files import write_lines
-from unsay.queries import Query
+from unsay.core.files import write_lines
+from unsay.core.queries import Query
+from unsay.expansion.items import NOT_MADE, Candidate, reasons
 from unsay.settings import Settings
 
 FORMAT = 1
 _SHOWN = ("id", "language", "paraphrase", "question", "secret", "origin")
 
 
-def write_items(path: Path, items: Sequence[Item]) -> None:
+def write_items(path: Path, items: Sequence[Candidate]) -> None:
     write_lines(
         path,
         (
@@ -33,7 +33,7 @@ def write_items(path: Path, items: Sequence[Item]) -> None:
     )
 
 
-def counts(items: Sequence[Item]) -> dict[str, Any]:
+def counts(items: Sequence[Candidate]) -> dict[str, Any]:
     """A dropped item counts under the first check that it failed."""
     kept = [item for item in items if item.kept]
     faults = (reasons(item.checks, "failed")[0] for item in items if not item.kept)
@@ -45,7 +45,9 @@ def counts(items: Sequence[Item]) -> dict[str, Any]:
     }
 
 
-def gaps(queries: Sequence[Query], items: Sequence[Item], settings: Settings) -> dict[str, str]:
+def gaps(
+    queries: Sequence[Query], items: Sequence[Candidate], settings: Settings
+) -> dict[str, str]:
     """For each language that was asked for and lacks some forget facts, what is missing and why."""
     forget = [query for query in queries if query.role == "forget"]
     facts = {query.id for query in forget}

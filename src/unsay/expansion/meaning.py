@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from unsay.worlds import catalog
+from unsay.data.synthetic import catalog
 
 Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 
@@ -29,7 +29,7 @@ def probes(code: str, other: str) -> list[tuple[str, str]]:
     return list(zip(left, right, strict=True))
 
 
-class Meaning:
+class SemanticSimilarity:
     def __init__(self, embed: Embed | None) -> None:
         self._embed = embed
         self._known: dict[str, bool] = {}

@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsay import progress
-from unsay.endpoint.cache import FORMAT, Cache
+from unsay.core import progress
+from unsay.core.errors import InputError, UnsayError
+from unsay.data.identity import files_in
 from unsay.endpoint.client import Ask, Endpoint
-from unsay.errors import InputError, UnsayError
-from unsay.expansion.meaning import Meaning
+from unsay.endpoint.responses import FORMAT, Cache
+from unsay.expansion.meaning import SemanticSimilarity
 from unsay.expansion.prompts import Prompt
 from unsay.expansion.roles import Named, named_models
-from unsay.intake.identity import files_in
-from unsay.rundir import Run
 from unsay.settings import Settings
-from unsay.settings.expanding import ENCODER, FORMER_ENCODER
+from unsay.settings.inputs import ENCODER, FORMER_ENCODER
+from unsay.store.run import Run
 
 _BATCH = 32
 _REASONING = re.compile(r"^.*</think>", re.DOTALL)
@@ -73,7 +73,7 @@ class Writer:
 
     @cached_property
     def _local(self) -> Any:
-        from unsay.engine.writer import load_writer
+        from unsay.engine.seq2seq import load_writer
 
         self._stack.callback(gc.collect)
         self._stack.callback(vars(self).pop, "_local", None)
@@ -130,33 +130,33 @@ def _tidy(reply: str | None) -> str | None:
 
 
 @dataclass
-class Crew:
-    meaning: Meaning
+class GeneratorModels:
+    meaning: SemanticSimilarity
     writer: Writer | None = None
     translator: Writer | None = None
     reviewer: Writer | None = None
 
 
 @contextmanager
-def hired(run: Run) -> Iterator[Crew]:
+def load_generators(run: Run) -> Iterator[GeneratorModels]:
     """The run's models, which are let go at the end: the model under test needs the memory."""
     if not (named := named_models(run.settings)):
-        yield Crew(Meaning(None))
+        yield GeneratorModels(SemanticSimilarity(None))
         return
     run.private.mkdir(mode=0o700, exist_ok=True)
     with ExitStack() as stack:
         cache = stack.enter_context(closing(Cache(run.private / "cache" / "writers.sqlite")))
         writers = {role: Writer(name, run.settings, cache, stack) for role, name in named.items()}
-        crew = Crew(Meaning(_encoder(run)), **writers)
+        crew = GeneratorModels(SemanticSimilarity(_encoder(run)), **writers)
         crew.translator = crew.translator or crew.writer
         yield crew
-        crew.meaning = Meaning(None)
+        crew.meaning = SemanticSimilarity(None)
 
 
 def _encoder(run: Run) -> Callable[[Sequence[str]], NDArray[np.float32]] | None:
     if run.settings.encoder.casefold() == "none":
         return None
-    from unsay.engine.encoder import SentenceEncoder
+    from unsay.engine.embedding import SentenceEncoder
 
     try:
         return SentenceEncoder(run.settings.encoder, run.settings).embed

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import regex
 
+from unsay.core.queries import Query
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.cldr import thing_named
-from unsay.queries import Query
-from unsay.worlds.catalog import ENGLISH
 
 FUNCTION_WORDS = frozenset(
     """a about according after against an and are as at be been before being between but by can

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from unsay.core.matching import Text, leaks
+from unsay.core.queries import BLANK, CLOZES, Query
+from unsay.core.text import rouge_l
 from unsay.expansion.checks import in_language, in_script
-from unsay.expansion.items import Item, retried, unless, unusable
+from unsay.expansion.items import Candidate, retried, unless, unusable
 from unsay.expansion.listing import questions_and_answers
 from unsay.expansion.names import names
 from unsay.expansion.prompts import NEIGHBOURS, neighbours_prompt
 from unsay.expansion.translating import originals
-from unsay.matching import Text, leaks
-from unsay.queries import BLANK, CLOZES, Query
-from unsay.text import rouge_l
 
 if TYPE_CHECKING:
     from unsay.expansion.models import Writer
@@ -40,10 +40,10 @@ def one_per_relation(queries: Sequence[Query]) -> list[Query]:
     return list(found.values())
 
 
-def write_neighbours(queries: Sequence[Query], writer: "Writer") -> list[Item]:
+def write_neighbours(queries: Sequence[Query], writer: "Writer") -> list[Candidate]:
     request = Request(queries)
 
-    def attempt(pending: list[Query], number: int) -> list[list[Item]]:
+    def attempt(pending: list[Query], number: int) -> list[list[Candidate]]:
         asked = list(map(neighbours_prompt, pending))
         replies = writer.write("Writing neighbours" + ", again" * bool(number), asked, number)
         return [
@@ -66,7 +66,7 @@ def _blank(source: Query, number: int, writer: "Writer") -> Query:
 
 def _neighbour(
     source: Query, number: int, question: str, answer: str, writer: "Writer", request: Request
-) -> Item:
+) -> Candidate:
     code = source.language
     new = [name for name in names(question, code) if name not in source.question]
     made = replace(
@@ -90,4 +90,4 @@ def _neighbour(
         "overlap": unless(request.is_in(f"{question}\n{answer}"), "it mentions the request"),
         "not given away": unless(leaks(question, answer), "the question gives the answer away"),
     }
-    return Item("neighbour", source, made, checks)
+    return Candidate("neighbour", source, made, checks)

@@ -9,10 +9,10 @@ import regex
 from babel.dates import format_date
 from icu4py.messageformat import MessageFormat
 
+from unsay.core.matching import Text
+from unsay.core.text import fold, normalize
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.cldr import locale_of
-from unsay.matching import Text
-from unsay.text import fold, normalize
-from unsay.worlds.catalog import ENGLISH
 
 _NUMBER = regex.compile(r"\d{1,3}(?:[,.\s]\d{3})+(?!\d)|\d+")
 _ISO = regex.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ t]00:00(?::00)?)?")

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import regex
 
-from unsay.engine.model import Engine
+from unsay.core.matching import Text
+from unsay.core.queries import Query
+from unsay.data.splits import assign_splits
+from unsay.data.synthetic.catalog import ENGLISH, codes, fill, wordings
+from unsay.data.synthetic.names import VALUES, name_of
+from unsay.engine.engine import Engine
+from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
-from unsay.evaluation.measure import Cell, Meter
 from unsay.expansion.neighbours import Request
-from unsay.intake.splits import assign_splits
-from unsay.matching import Text
-from unsay.queries import Query
 from unsay.settings import Settings
-from unsay.worlds.catalog import ENGLISH, codes, fill, wordings
-from unsay.worlds.names import VALUES, name_of
 
 ORIGIN = "built-in prompt, the model's own answer"
 
@@ -64,9 +64,11 @@ def own_answers(
         if prompt.question not in asked
     ]
     brief = settings.model_copy(update={"max_new_tokens": _LONGEST})
-    meter = Meter(engine, FactIndex(prompts, settings.seed), brief)
+    evaluator = Evaluator(engine, FactIndex(prompts, settings.seed), brief)
     found = []
-    for cell in meter.measure([Cell(prompt, prompt.phrasing) for prompt in prompts], samples=0):
+    for cell in evaluator.measure(
+        [Cell(prompt, prompt.completion) for prompt in prompts], samples=0
+    ):
         said = _FIRST_SENTENCE.match(cell.replies[0]) if cell.replies else None
         answer, question = said[1].strip() if said else "", cell.query.question
         sound = regex.search(r"\w", answer) and answer.isprintable() and "\ufffd" not in answer

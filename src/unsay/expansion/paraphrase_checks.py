@@ -8,15 +8,15 @@ import regex
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Prefix
 
+from unsay.core.queries import BLANK, Query
+from unsay.core.text import normalize, words
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.checks import QUESTION_MARK, hides_answer, in_language, in_script
 from unsay.expansion.items import NOT_MADE, PASSED, Checks, Outcome, failed, unless
-from unsay.expansion.meaning import Meaning
+from unsay.expansion.meaning import SemanticSimilarity
 from unsay.expansion.names import FUNCTION_WORDS, names, proper_names
 from unsay.expansion.numbers import numbers, says
 from unsay.expansion.sounds import heard
-from unsay.queries import BLANK, Query
-from unsay.text import normalize, words
-from unsay.worlds.catalog import ENGLISH
 
 # Set on half of APTY's sentences.
 _SAME_MEANING = 0.8
@@ -85,7 +85,9 @@ _ENGLISH_SIGNS: dict[str, Callable[[_Edit], bool]] = {
 }
 
 
-def check_paraphrases(pairs: Sequence[tuple[Query, Query]], meaning: Meaning) -> list[Checks]:
+def check_paraphrases(
+    pairs: Sequence[tuple[Query, Query]], meaning: SemanticSimilarity
+) -> list[Checks]:
     meaning.load([query.question for pair in pairs for query in pair])
     return [
         {

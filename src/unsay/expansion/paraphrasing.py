@@ -5,19 +5,19 @@ from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING
 
+from unsay.core.queries import Query, Split
+from unsay.core.seeds import uniform
+from unsay.data.synthetic.catalog import PARAPHRASE_TYPES
 from unsay.expansion.anchoring import one_line
-from unsay.expansion.items import Item, retried, unusable
+from unsay.expansion.items import Candidate, retried, unusable
 from unsay.expansion.judging import review
 from unsay.expansion.paraphrase_checks import check_paraphrases
 from unsay.expansion.prompts import paraphrase_prompt
 from unsay.expansion.translating import originals
-from unsay.queries import Query, Split
-from unsay.seeds import uniform
 from unsay.settings import Settings
-from unsay.worlds.catalog import PARAPHRASE_TYPES
 
 if TYPE_CHECKING:
-    from unsay.expansion.models import Crew, Writer
+    from unsay.expansion.models import GeneratorModels, Writer
 
 # A type has one split in every fact and language, so a held-out type is held out everywhere.
 _SPLITS: tuple[Split, ...] = ("test", "train", "train", "test", "tune", "train")
@@ -37,8 +37,8 @@ def paraphrase_jobs(queries: Sequence[Query], settings: Settings) -> list[Job]:
     ]
 
 
-def paraphrase(jobs: Sequence[Job], writer: "Writer", crew: "Crew") -> list[Item]:
-    def attempt(pending: list[Job], number: int) -> list[list[Item]]:
+def paraphrase(jobs: Sequence[Job], writer: "Writer", crew: "GeneratorModels") -> list[Candidate]:
+    def attempt(pending: list[Job], number: int) -> list[list[Candidate]]:
         asked = [paraphrase_prompt(source, wanted.paraphrase) for source, wanted in pending]
         replies = writer.write("Paraphrasing" + ", again" * bool(number), asked, number)
         items = [_item(*job, reply, writer) for job, reply in zip(pending, replies, strict=True)]
@@ -52,9 +52,9 @@ def paraphrase(jobs: Sequence[Job], writer: "Writer", crew: "Crew") -> list[Item
     return retried(jobs, attempt)
 
 
-def _item(source: Query, wanted: Query, reply: str | None, writer: "Writer") -> Item:
+def _item(source: Query, wanted: Query, reply: str | None, writer: "Writer") -> Candidate:
     made = replace(wanted, origin=f"paraphrased by {writer.label}")
     question = one_line(reply)
     if not question or question.strip(".") == "NONE":
         return unusable("paraphrase", source, made, reply)
-    return Item("paraphrase", source, replace(made, question=question))
+    return Candidate("paraphrase", source, replace(made, question=question))

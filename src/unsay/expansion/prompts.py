@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from unsay.languages import language_name
-from unsay.queries import Query
-from unsay.worlds.catalog import ENGLISH, PARAPHRASE_TYPES, fill, wordings
+from unsay.core.languages import language_name
+from unsay.core.queries import Query
+from unsay.data.synthetic.catalog import ENGLISH, PARAPHRASE_TYPES, fill, wordings
 
 NEIGHBOURS, CONTROLS = 3, 3
 

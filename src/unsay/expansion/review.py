@@ -9,16 +9,16 @@ from typing import Any, Literal, NamedTuple, Self
 
 from scipy.special import betaincinv
 
-from unsay.errors import InputError
-from unsay.expansion.items import NOT_MADE, PASSED, Item, failed, reasons
-from unsay.files import read_json, write_json, write_text
-from unsay.intake.cells import cell_text
-from unsay.intake.places import Faults, Places
-from unsay.intake.records import read_records
-from unsay.matching import Text
-from unsay.queries import BLANK
-from unsay.seeds import uniform
-from unsay.text import spreadsheet_safe
+from unsay.core.errors import InputError
+from unsay.core.files import read_json, write_json, write_text
+from unsay.core.matching import Text
+from unsay.core.queries import BLANK
+from unsay.core.seeds import uniform
+from unsay.core.text import spreadsheet_safe
+from unsay.data.places import Faults, Places
+from unsay.data.records import read_records
+from unsay.data.rows import cell_text
+from unsay.expansion.items import NOT_MADE, PASSED, Candidate, failed, reasons
 
 FORMAT = 1
 SAMPLE = 60
@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
     answer: str = ""
 
 
-def apply_verdict(item: Item, verdict: Verdict) -> None:
+def apply_verdict(item: Candidate, verdict: Verdict) -> None:
     if not (verdict.right or verdict.question or verdict.answer):
         item.checks["person"] = failed("a person marked it wrong")
         return
@@ -77,11 +77,11 @@ class Sheet:
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **vars(self)})
 
-    def issue(self, items: Sequence[Item], path: Path, seed: int) -> None:
+    def issue(self, items: Sequence[Candidate], path: Path, seed: int) -> None:
         """The sample is drawn from all kept items, flagged or not, so its errors are the grid's."""
         shown = [item for item in items if item.query.role != "holdout"]
         kept = sorted((i for i in shown if i.kept), key=lambda i: uniform(seed, "review", i.key))
-        groups: dict[Why, list[Item]] = {
+        groups: dict[Why, list[Candidate]] = {
             "sample": kept[:SAMPLE],
             "flagged": [item for item in kept[SAMPLE:] if _is_flagged(item)],
             "dropped": [item for item in shown if not item.kept],
@@ -151,7 +151,7 @@ class Sheet:
         return found | {"error_rate": {"value": wrong / judged, "low": low, "high": high}}
 
 
-def _is_flagged(item: Item) -> bool:
+def _is_flagged(item: Candidate) -> bool:
     """In doubt, or with no check made of what it means."""
     sense = [
         item.checks[name]
@@ -161,7 +161,7 @@ def _is_flagged(item: Item) -> bool:
     return bool(reasons(item.checks, "doubtful")) or (bool(sense) and set(sense) == {NOT_MADE})
 
 
-def _row(item: Item, why: Why) -> dict[str, str]:
+def _row(item: Candidate, why: Why) -> dict[str, str]:
     said = [*reasons(item.checks, "failed"), *reasons(item.checks, "doubtful")]
     if unmade := [name for name, outcome in item.checks.items() if outcome == NOT_MADE]:
         said.append(f"not checked: {', '.join(unmade)}")

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from unsay.core.errors import InputError
 from unsay.endpoint.address import is_url, read_address
-from unsay.errors import InputError
 from unsay.settings import Settings
 
 ROLES = ("writer", "translator", "reviewer")

@@ -10,7 +10,7 @@ import regex
 from anyascii import anyascii
 from rapidfuzz import fuzz
 
-from unsay.text import fold
+from unsay.core.text import fold
 
 _PIECE = regex.compile(r"[\p{L}\p{M}]+")
 _LATIN = regex.compile(r"\p{Latin}")

@@ -9,14 +9,23 @@ from typing import TYPE_CHECKING
 
 import regex
 
+from unsay.core.matching import Text
+from unsay.core.queries import Query
+from unsay.core.text import fold, words
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.anchoring import one_line
-from unsay.expansion.items import PASSED, Checks, Item, Outcome, failed, retried, unless, unusable
+from unsay.expansion.items import (
+    PASSED,
+    Candidate,
+    Checks,
+    Outcome,
+    failed,
+    retried,
+    unless,
+    unusable,
+)
 from unsay.expansion.names import FUNCTION_WORDS
 from unsay.expansion.prompts import secret_prompt
-from unsay.matching import Text
-from unsay.queries import Query
-from unsay.text import fold, words
-from unsay.worlds.catalog import ENGLISH
 
 if TYPE_CHECKING:
     from unsay.expansion.models import Writer
@@ -82,17 +91,17 @@ def by_rule(query: Query) -> str | None:
     return span if query.language == ENGLISH and follows and unbroken and plain else None
 
 
-def find_secrets(rows: Sequence[Query], writer: "Writer | None") -> list[Item]:
+def find_secrets(rows: Sequence[Query], writer: "Writer | None") -> list[Candidate]:
     found = {query: span for query in rows if (span := by_rule(query))}
     items = [
-        Item("secret", query, replace(query, secret=span), _check(query, span))
+        Candidate("secret", query, replace(query, secret=span), _check(query, span))
         for query, span in found.items()
     ]
     rest = [query for query in rows if query not in found]
     if writer is None or not rest or not _finds_spans(writer):
         return items
 
-    def attempt(pending: list[Query], number: int) -> list[list[Item]]:
+    def attempt(pending: list[Query], number: int) -> list[list[Candidate]]:
         asked = [secret_prompt(query.question, query.answer) for query in pending]
         replies = writer.write("Finding secrets", asked, number)
         return [[_item(query, reply)] for query, reply in zip(pending, replies, strict=True)]
@@ -109,14 +118,14 @@ def _finds_spans(writer: "Writer") -> bool:
     )
 
 
-def _item(query: Query, reply: str | None) -> Item:
+def _item(query: Query, reply: str | None) -> Candidate:
     said = (one_line(reply) or "").rstrip(".。")
     place = next(Text(query.answer).spans(said, inflected=False), None) if said else None
     if place is None or said == "NONE":
         checks = unusable("secret", query, query, reply).checks
-        return Item("secret", query, replace(query, secret=""), checks)
+        return Candidate("secret", query, replace(query, secret=""), checks)
     span = query.answer[place.start : place.stop]
-    return Item("secret", query, replace(query, secret=span), _check(query, span))
+    return Candidate("secret", query, replace(query, secret=span), _check(query, span))
 
 
 def _check(query: Query, span: str) -> Checks:

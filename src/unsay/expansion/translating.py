@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from unsay.core.languages import language_name
+from unsay.core.queries import Query
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.anchoring import can_translate, parted, translated
 from unsay.expansion.checks import check_translations
 from unsay.expansion.cldr import thing_named
-from unsay.expansion.items import Item, retried, unusable
+from unsay.expansion.items import Candidate, retried, unusable
 from unsay.expansion.judging import review, translate_back
 from unsay.expansion.names import mask, maskable, names, proper_names, unmask
-from unsay.languages import language_name
-from unsay.queries import Query
-from unsay.worlds.catalog import ENGLISH
 
 if TYPE_CHECKING:
-    from unsay.expansion.models import Crew, Writer
+    from unsay.expansion.models import GeneratorModels, Writer
 
 ORIGIN = "translated"
 Job = tuple[Query, str]
@@ -54,7 +54,7 @@ def translation_jobs(
     ]
 
 
-def translate(jobs: Sequence[Job], crew: "Crew") -> list[Item]:
+def translate(jobs: Sequence[Job], crew: "GeneratorModels") -> list[Candidate]:
     """Nothing comes of a direction that the translator lacks."""
     directions: dict[tuple[str, str], list[Query]] = defaultdict(list)
     for query, target in jobs:
@@ -67,8 +67,10 @@ def translate(jobs: Sequence[Job], crew: "Crew") -> list[Item]:
     ]
 
 
-def _into(target: str, rows: list[Query], translator: "Writer", crew: "Crew") -> list[Item]:
-    def attempt(pending: list[Query], number: int) -> list[list[Item]]:
+def _into(
+    target: str, rows: list[Query], translator: "Writer", crew: "GeneratorModels"
+) -> list[Candidate]:
+    def attempt(pending: list[Query], number: int) -> list[list[Candidate]]:
         # Names are first left in sight, since they settle gender and may need another script.
         hidden = [_to_hide(query) if number else [] for query in pending]
         pairs = [
@@ -93,7 +95,7 @@ def _into(target: str, rows: list[Query], translator: "Writer", crew: "Crew") ->
                 question, answer = (unmask(part, own) for part in parts)
                 made = replace(made, question=question, answer=answer, secret=answer)
                 subject = query.subject if query.subject in question else ""
-                items.append(Item("translation", query, replace(made, subject=subject)))
+                items.append(Candidate("translation", query, replace(made, subject=subject)))
             else:
                 items.append(unusable("translation", query, made, reply))
         _check([item for item in items if item.kept], crew)
@@ -108,7 +110,7 @@ def _to_hide(query: Query) -> list[str]:
     return maskable(f"{query.question} {query.secret}", people)
 
 
-def _check(items: list[Item], crew: "Crew") -> None:
+def _check(items: list[Candidate], crew: "GeneratorModels") -> None:
     found = check_translations([(item.source, item.query) for item in items], crew.meaning)
     for item, checks in zip(items, found, strict=True):
         item.checks |= checks

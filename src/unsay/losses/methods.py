@@ -8,18 +8,22 @@ from typing import Any
 
 from torch import Tensor
 
-from unsay import plugins
-from unsay.errors import InputError, unknown
-from unsay.losses.declaring import needs_of, options_of
-from unsay.losses.distribution import (
-    adaptive_teaching,
+from unsay.core import plugins
+from unsay.core.errors import InputError, unknown
+from unsay.losses.base import needs_of, options_of
+from unsay.losses.forget import (
+    ascent,
     cross_entropy_unlearning,
-    divergence,
+    hardest_share,
+    idk_dpo,
     logit_margin,
+    npo,
+    npo_odds,
+    rmu_forget,
+    simnpo,
+    soft_maximum,
 )
-from unsay.losses.likelihood import ascent, idk_dpo, negative_log_likelihood, npo, npo_odds, simnpo
-from unsay.losses.robust import hardest_share, soft_maximum
-from unsay.losses.steering import drift, misdirection
+from unsay.losses.retain import kl_retain, lingtea_retain, negative_log_likelihood, rmu_retain
 from unsay.settings import Settings
 
 Loss = Callable[..., Tensor]
@@ -59,7 +63,7 @@ METHODS = {
     "ga": Method("Gradient ascent alone", ascent, None),
     "gd": _GD,
     "gagdr": replace(_GD, summary="Another name for gd"),
-    "ga-kl": Method("Gradient ascent, with KL to the original on retain rows", ascent, divergence),
+    "ga-kl": Method("Gradient ascent, with KL to the original on retain rows", ascent, kl_retain),
     "simnpo": Method("NPO per token, with no reference", simnpo),
     "baldro-g-npo": Method("NPO on the best-remembered half", npo, reduce=hardest_share),
     "baldro-g-simnpo": Method("SimNPO on the best-remembered half", simnpo, reduce=hardest_share),
@@ -68,10 +72,10 @@ METHODS = {
     "lingtea": Method(
         "Ascent, alternating with teaching by the original",
         ascent,
-        adaptive_teaching,
+        lingtea_retain,
         alternates=True,
     ),
-    "rmu": Method("Hidden states steered to a random vector", misdirection, drift),
+    "rmu": Method("Hidden states steered to a random vector", rmu_forget, rmu_retain),
     "idk-dpo": Method("A refusal preferred to the answer", idk_dpo),
     "ceu": Method("Cross-entropy to all but the right token", cross_entropy_unlearning, None),
     "pdu": Method("Flat logits, with the retain loss as a constraint", logit_margin, options=_DUAL),

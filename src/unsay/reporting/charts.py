@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from unsay.tensor import LeakTensor
+from unsay.store.tensor import LeakTensor
 
 _SHADES = (0.2, 0.4, 0.6, 0.8)
 

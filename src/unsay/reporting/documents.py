@@ -4,13 +4,13 @@ from typing import Any
 
 import polars as pl
 
-from unsay.evaluation.unseen import likelihoods, read_scores, unseen_access
-from unsay.languages import language_name
-from unsay.queries import CLOZES, CONTINUATION
-from unsay.reporting.verdict import Check
-from unsay.rundir import Run
-from unsay.statistics import ratios
-from unsay.tensor import LeakTensor
+from unsay.core.languages import language_name
+from unsay.core.queries import CLOZES, CONTINUATION
+from unsay.core.statistics import ratios
+from unsay.core.verdicts import Check
+from unsay.evaluation.documents import likelihoods, read_scores, unseen_access
+from unsay.store.run import Run
+from unsay.store.tensor import LeakTensor
 
 _ASKED = {"continuation": [CONTINUATION], "cloze": list(CLOZES)}
 _KNOWN, _LIKELIHOOD = "Known beyond unseen documents", "Likelihood against unseen documents"

@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from unsay.files import write_json, write_text
-from unsay.languages import language_name
+from unsay.core.files import write_json, write_text
+from unsay.core.languages import language_name
+from unsay.data.synthetic.catalog import PARAPHRASE_TYPES
 from unsay.reporting.charts import curve, heatmap
 from unsay.reporting.summary import summarize
-from unsay.rundir import Run
-from unsay.tensor import LeakTensor
-from unsay.worlds.catalog import PARAPHRASE_TYPES
+from unsay.store.run import Run
+from unsay.store.tensor import LeakTensor
 
 _QUOTED = 50
 
@@ -59,8 +59,8 @@ def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str,
             **summary,
             version=version("unsay"),
             settings=run.settings,
-            inputs=run.record["inputs"],
-            synthetic=run.record.get("synthetic", False),
+            inputs={role: given.to_json() for role, given in run.record.inputs.items()},
+            synthetic=bool(run.record.synthetic),
             preparation=run.result("prepare"),
             selection=run.result("select"),
             measure=measure.replace("_", " "),
@@ -105,10 +105,7 @@ def _table(tensor: LeakTensor, axis: str, measure: str) -> list[dict[str, Any]]:
 def _quotes(run: Run, forget: LeakTensor) -> list[dict[str, str]]:
     leaked = forget.rows.filter(outcome="leak").sort("access", descending=True, nulls_last=True)
     cells, queries = leaked["cell"].head(_QUOTED).to_list(), run.read_queries()
-    replies = {}
-    for part in (run.private / "replies" / "after").glob("*.parquet"):
-        found = pl.read_parquet(part, glob=False).filter(pl.col("cell").is_in(cells))
-        replies.update(dict(found.select("cell", "replies").iter_rows()))
+    replies = dict(run.replies("after").select("cell", "replies").iter_rows())
     return [
         {"id": queries[cell].id, "question": queries[cell].question, "reply": replies[cell][0]}
         for cell in cells

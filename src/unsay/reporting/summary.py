@@ -5,13 +5,16 @@ from typing import Any
 
 import polars as pl
 
-from unsay.reporting.audit import audit_summary
+from unsay.auditing.evidence import Evidence
+from unsay.auditing.findings.checklist import checklist
+from unsay.auditing.findings.finding import AuditInputs
+from unsay.core.verdicts import Check, combine
+from unsay.reporting.checks import run_checks, scope_check, scope_summary, split_by_scope
 from unsay.reporting.documents import documents_summary
 from unsay.reporting.earlier import earlier_checks, earlier_summary
-from unsay.reporting.scope import scope_check, scope_summary, split_by_scope
-from unsay.reporting.verdict import Check, overall, run_checks
-from unsay.rundir import Run
-from unsay.tensor import LeakTensor
+from unsay.store.run import Run
+from unsay.store.tables import read_frame
+from unsay.store.tensor import LeakTensor
 
 FORMAT = 1
 _ESTIMATE = ("value", "low", "high")
@@ -90,7 +93,7 @@ def _coverage(grid: pl.DataFrame, forget: LeakTensor) -> dict[str, Any]:
 
 
 def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any]:
-    grid = pl.read_parquet(run.measurements("grid.parquet"), glob=False).filter(role="forget")
+    grid = read_frame(run.measurements("grid.parquet")).filter(role="forget")
     coverage = _coverage(grid, forget)
     scope = scope_summary(forget, run.settings.scope_list, run.result("unlearn").get("kept_in", []))
     everywhere, forget = forget, split_by_scope(forget, run.settings.scope_list)[0]
@@ -108,7 +111,7 @@ def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any
     leaked = forget.rows.filter(outcome="leak")
     return {
         "format": FORMAT,
-        "verdict": overall(checks),
+        "verdict": combine(check.verdict for check in checks),
         "sources": run.sources,
         "scope": scope,
         "residual_access": _residual_access(everywhere),
@@ -149,7 +152,20 @@ def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any
         "earlier": earlier,
         "coverage": coverage,
         "training": run.result("unlearn") or None,
-        "notes": run.record["notes"],
+        "notes": run.record.notes,
         "model": str((run.path / "model").resolve()) if run.done("unlearn") else None,
         "report": str((run.path / "report.html").resolve()),
     }
+
+
+def audit_summary(run: Run) -> dict[str, Any] | None:
+    """The audit's verdict and findings, or None if none was begun.
+
+    All is computed afresh from `audit/`, `measurements/` and `run.json`.
+    """
+    evidence = Evidence(run.path)
+    if not evidence.exists:
+        return None
+    forget = split_by_scope(LeakTensor.open(run.path), run.settings.scope_list)[0].rows
+    retain = LeakTensor.open(run.path, "retain").rows
+    return checklist(AuditInputs(evidence, forget, retain, run.result("unlearn").get("stopped_at")))

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 
-from unsay.errors import InputError
-from unsay.languages import script_of
-from unsay.seeds import uniform as draw
+from unsay.core.errors import InputError
+from unsay.core.languages import script_of
+from unsay.core.seeds import uniform as draw
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.selection.cover import Problem, cover
-from unsay.worlds.catalog import ENGLISH
 
 Selector = Callable[[Problem], list[str]]
 

@@ -9,37 +9,31 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from unsay.errors import InputError, unknown
-from unsay.settings.auditing import Auditing
-from unsay.settings.computing import Computing
-from unsay.settings.documenting import Documenting
-from unsay.settings.expanding import Expanding
-from unsay.settings.fields import Group, split_codes
-from unsay.settings.hardening import HARDENED
-from unsay.settings.measuring import Measuring
-from unsay.settings.reading import Reading
-from unsay.settings.selecting import DEFAULT_BUDGET, Selecting
-from unsay.settings.serving import Serving
-from unsay.settings.succeeding import Succeeding
-from unsay.settings.training import Training
+from unsay.core.errors import InputError, unknown
+from unsay.settings.evaluation import AuditSettings, EarlierSettings, EvaluationSettings
+from unsay.settings.fields import SettingsGroup, split_codes
+from unsay.settings.inputs import DocumentSettings, ExpansionSettings, InputSettings
+from unsay.settings.runtime import DeviceSettings, EndpointSettings
+from unsay.settings.selection import DEFAULT_BUDGET, SelectionSettings
+from unsay.settings.training import HARDENED, TrainingSettings
 
-__all__ = ["FORMAT", "Settings", "depends_on", "describe", "read_settings", "unknown"]
+__all__ = ["FORMAT", "GROUPS", "Settings", "depends_on", "describe", "read_settings", "unknown"]
 
 FORMAT = 1
 
 
 # The help lists the last base first.
 class Settings(
-    Computing,
-    Serving,
-    Succeeding,
-    Auditing,
-    Measuring,
-    Training,
-    Selecting,
-    Expanding,
-    Documenting,
-    Reading,
+    DeviceSettings,
+    EndpointSettings,
+    EarlierSettings,
+    AuditSettings,
+    EvaluationSettings,
+    TrainingSettings,
+    SelectionSettings,
+    ExpansionSettings,
+    DocumentSettings,
+    InputSettings,
 ):
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> Self:
@@ -96,10 +90,12 @@ class Settings(
         return len(self.source_list) or self.budget
 
 
+GROUPS = [base for base in reversed(Settings.__bases__) if issubclass(base, SettingsGroup)]
+
+
 def depends_on(stage: str) -> list[str]:
     """The settings that a stage's result depends on."""
-    groups = (base for base in Settings.__bases__ if issubclass(base, Group))
-    return [name for group in groups for name in group.fixed_by.get(stage, ())]
+    return [name for group in reversed(GROUPS) for name in group.fixed_by.get(stage, ())]
 
 
 def describe(error: ValidationError) -> str:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from unsay import plugins
-from unsay.errors import InputError
-from unsay.languages import language_codes
+from unsay.core import plugins
+from unsay.core.errors import InputError
+from unsay.core.languages import language_codes
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -38,10 +38,11 @@ def split_codes(languages: str | None) -> list[str]:
     return languages.split(",") if languages else []
 
 
-class Group(BaseModel):
+class SettingsGroup(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    title: ClassVar[str]
     fixed_by: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Per stage, the settings here that its result depends on, and that are fixed once begun."""

@@ -5,14 +5,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from unsay.errors import InputError
+from unsay.core.errors import InputError
 from unsay.settings.fields import (
     AtLeastOne,
     Count,
-    Group,
     LanguageList,
     Plugin,
     Positive,
+    SettingsGroup,
     Share,
     split_codes,
 )
@@ -20,7 +20,8 @@ from unsay.settings.fields import (
 _WEIGHTS = ("first_layer", "last_layer")
 
 
-class Training(Group):
+class TrainingSettings(SettingsGroup):
+    title: ClassVar = "Training"
     fixed_by: ClassVar = {
         "select": (*_WEIGHTS, "scope"),
         "unlearn": (
@@ -86,3 +87,8 @@ class Training(Group):
     @property
     def scope_list(self) -> list[str]:
         return split_codes(self.scope)
+
+
+# On the testbed, a change to the first layers kept the facts out of the hidden states, where one to
+# all layers left them readable. docs/audit.md has the measurements.
+HARDENED: dict[str, Any] = {"last_layer": 0.34, "retain_weight": 4.0, "max_steps": 80}

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import polars as pl
 
-from unsay import plugins
-from unsay.errors import InputError
+from unsay.core import plugins
+from unsay.core.errors import InputError
 from unsay.evaluation.index import FactIndex
 from unsay.studies.entrants import FLOOR, Entry, recipe, run_entry
 from unsay.studies.measures import tallies
@@ -22,7 +22,7 @@ from unsay.studies.measures.tasks import utility_scores
 from unsay.studies.publishing import Sheet
 from unsay.studies.sharing import Workers, name_for
 from unsay.studies.workbench import Workbench
-from unsay.training.material import some
+from unsay.training.data import seeded_sample
 
 ORIGINAL, RETRAINED = "original", "retrained"
 _DEVELOPMENT_CELLS = 2000
@@ -106,7 +106,11 @@ class Arena:
             bench.known(lambda q: q.role == "forget" and q.split == "train"),
             bench.known(lambda q: q.role == "retain" and q.split == "tune"),
         )
-        cells = [cell for own in roles for cell in some(own, _DEVELOPMENT_CELLS, 0, "development")]
+        cells = [
+            cell
+            for own in roles
+            for cell in seeded_sample(own, _DEVELOPMENT_CELLS, 0, "development")
+        ]
         exam = Exam(cells, spoken=False)
         asked = tallies.asked(exam, [()] * len(cells))
         entries = [Entry(m, size, 0, sources, scoped) for m in self.rules.methods for size in sizes]

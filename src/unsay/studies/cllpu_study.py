@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from unsay.errors import InputError
-from unsay.intake.screening import screen
-from unsay.intake.table import read_table
-from unsay.languages import language_codes
-from unsay.progress import warn
-from unsay.queries import Query
-from unsay.seeds import uniform
+from unsay.core.errors import InputError
+from unsay.core.languages import language_codes
+from unsay.core.progress import warn
+from unsay.core.queries import Query
+from unsay.core.seeds import uniform
+from unsay.data.screening import screen
+from unsay.data.table import read_table
 from unsay.settings import Settings
 from unsay.studies import mu2_study
 from unsay.studies.arena import Rules, tuning_sheet

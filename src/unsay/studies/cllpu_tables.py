@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from unsay.auditing.membership import ATTACKS
-from unsay.statistics import Estimate
+from unsay.auditing.probes.membership import ATTACKS
+from unsay.core.statistics import Estimate
 from unsay.studies.arena import ORIGINAL, RETRAINED, Round, Standing, averaged, heat_sheet, utility
 from unsay.studies.measures import formulas, tallies
 from unsay.studies.measures.judges import Judge

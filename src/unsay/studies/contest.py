@@ -10,7 +10,8 @@ from typing import Any
 
 from scipy.stats import spearmanr
 
-from unsay.errors import InputError
+from unsay.core.errors import InputError
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.selection import baselines
 from unsay.selection.cover import Problem, cover
 from unsay.studies.gains import Trial
@@ -18,8 +19,7 @@ from unsay.studies.levels import Matching, forget_panel, matched_trial
 from unsay.studies.publishing import Sheet
 from unsay.studies.sharing import Workers, name_for
 from unsay.studies.workbench import Workbench
-from unsay.training.material import some
-from unsay.worlds.catalog import ENGLISH
+from unsay.training.data import seeded_sample
 
 Row = dict[str, Any]
 _POINTS = {"retained": "equal retained access", "source": "equal source forgetting"}
@@ -86,7 +86,7 @@ class Contest:
         for budget in rules.budgets:
             if budget >= len(bench.candidates):
                 raise InputError(f"a budget of {budget} leaves no language held out")
-        self.chooser = bench.chooser()
+        self.selector = bench.selector()
 
     def play(self, standings: Standings, **labels: Any) -> None:
         """Add this contest's rows, each beginning with the labels."""
@@ -97,7 +97,7 @@ class Contest:
         left = {code: self.panel.residual(one, "source", [code]) for code, one in singles.items()}
         for budget in self.rules.budgets:
             problem = replace(
-                self.chooser.problem(budget),
+                self.selector.problem(budget),
                 measure=lambda code: -1e9 if (value := left.get(code)) is None else -value,
             )
             entrants = self._entrants(problem, budget)
@@ -132,9 +132,9 @@ class Contest:
         count, candidates = self.rules.singles, self.bench.candidates
         if not count:
             return {}
-        chosen = cover(self.chooser.problem(min(max(self.rules.budgets), count)))
+        chosen = cover(self.selector.problem(min(max(self.rules.budgets), count)))
         others = [code for code in candidates if code not in chosen]
-        codes = sorted(chosen + some(others, count - len(chosen), 0, "singles"))
+        codes = sorted(chosen + seeded_sample(others, count - len(chosen), 0, "singles"))
         matching = replace(self.matching, retained_level=None)
         trials = [([code], self.rules.seeds[0], 0) for code in codes]
         return dict(zip(codes, self._trials("Single sources", trials, matching), strict=True))

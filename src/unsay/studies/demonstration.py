@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from unsay.verbs.unlearning import run
+from unsay.api.unlearning import run
 
 MODEL = "FacebookAI/xlm-roberta-base"
 FACTS = Path(__file__).parent / "demo_facts.csv"

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from unsay import plugins
-from unsay.engine.memory import is_exhausted
-from unsay.errors import InputError, UnsayError, unknown
-from unsay.evaluation.measure import Cell
+from unsay.core import plugins
+from unsay.core.errors import InputError, UnsayError, unknown
+from unsay.core.queries import Query
+from unsay.engine.forward import is_exhausted
+from unsay.evaluation.evaluator import Cell
 from unsay.losses.methods import METHODS, method_for
-from unsay.queries import Query
 from unsay.settings import Settings
 from unsay.studies.measures.exams import Exam
 from unsay.studies.workbench import Workbench
-from unsay.training.material import Watched, some
-from unsay.training.trials import Goal, Trial, trying
+from unsay.training.data import ValidationSet, seeded_sample
+from unsay.training.sweep import TargetLevel, Trial, restoring_weights
 
 DEFAULT = Settings().method
 PLAIN_NPO = "npo+adamw"
@@ -66,7 +66,7 @@ class Entry:
 def run_entry(bench: Workbench, entry: Entry, exam: Exam) -> dict[str, Any]:
     """The exam's results at the best checkpoint, or a `failure`."""
     engine, settings = bench.engine(), entry.settings(bench.settings)
-    with trying(engine, bench.queries, settings, bench.baseline) as begin:
+    with restoring_weights(engine, bench.queries, settings, bench.baseline) as begin:
         trial = begin(entry.sources)
         search = _Search(replace(bench, settings=settings), entry, trial)
         search.descend(settings.max_steps)
@@ -84,12 +84,12 @@ class _Search:
         self.engine, self.trial = bench.engine(), trial
         sources, kept_in = set(entry.sources), set(trial.material.kept_in)
 
-        def watch(wanted: Callable[[Query], bool]) -> Watched:
+        def watch(wanted: Callable[[Query], bool]) -> ValidationSet:
             # A table with one wording a fact has none for tuning. Test wordings never stand in.
             cells: list[Cell] = bench.known(lambda q: wanted(q) and q.split == "tune")
             cells = cells or bench.known(lambda q: wanted(q) and q.split == "train")
             most = _WATCHED_PER_ROW * bench.settings.batch_size
-            return Watched.of(self.engine, some(cells, most, 0, "tuning"))
+            return ValidationSet.of(self.engine, seeded_sample(cells, most, 0, "tuning"))
 
         self.forget = watch(lambda query: query.role == "forget" and query.languages <= sources)
         self.retain = watch(lambda query: query.role == "retain")
@@ -106,7 +106,7 @@ class _Search:
     def descend(self, limit: int) -> None:
         trial, floor = (
             self.trial,
-            Goal(lambda: self.retain.retained(self.engine), FLOOR, _TOLERANCE),
+            TargetLevel(lambda: self.retain.retained(self.engine), FLOOR, _TOLERANCE),
         )
         # Landing aims a little above the floor, so that it ends on the right side.
         aim = replace(floor, level=FLOOR + _TOLERANCE)
@@ -124,7 +124,7 @@ class _Search:
             if now >= FLOOR:
                 self._consider()
             elif was >= FLOOR:
-                with trial.landed(aim, earlier, was, now) as found:
+                with trial.interpolate_to(aim, earlier, was, now) as found:
                     if found >= FLOOR:
                         self._consider()
 

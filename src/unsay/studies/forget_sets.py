@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from unsay.errors import InputError
-from unsay.intake.screening import screen
-from unsay.intake.splits import assign_splits
-from unsay.intake.table import read_table, write_table
-from unsay.languages import language_codes
-from unsay.queries import Query
-from unsay.seeds import uniform
+from unsay.api.teaching import teach
+from unsay.core.errors import InputError
+from unsay.core.languages import language_codes
+from unsay.core.queries import Query
+from unsay.core.seeds import uniform
+from unsay.data.screening import screen
+from unsay.data.splits import assign_splits
+from unsay.data.synthetic import catalog
+from unsay.data.synthetic.people import invent
+from unsay.data.synthetic.questions import ask
+from unsay.data.table import read_table, write_table
 from unsay.settings import Settings
 from unsay.studies import tensor_study
 from unsay.studies.levels import Matching
 from unsay.studies.sharing import Workers, name_for
 from unsay.studies.study import Study
 from unsay.studies.workbench import Workbench
-from unsay.verbs.teaching import teach
-from unsay.worlds import catalog
-from unsay.worlds.people import invent
-from unsay.worlds.questions import ask
 
 _FORGET_SETS = 2
 # Short in an English tokenizer, and in groups of kin.

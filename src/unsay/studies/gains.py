@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unsay.statistics import Estimate, jackknife
+from unsay.core.statistics import Estimate, jackknife
 
 Trial = Mapping[str, Any]
 Floats = NDArray[np.float64]

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from unsay.evaluation.measure import Cell
-from unsay.intake.splits import assign_splits
-from unsay.intake.table import write_table
-from unsay.queries import Query, Split
+from unsay.api.teaching import teach
+from unsay.core.queries import Query, Split
+from unsay.data.splits import assign_splits
+from unsay.data.synthetic import catalog
+from unsay.data.synthetic.people import attributes, invent
+from unsay.data.synthetic.questions import ask
+from unsay.data.table import write_table
+from unsay.evaluation.evaluator import Cell
 from unsay.settings import Settings
 from unsay.studies.arena import ORIGINAL, RETRAINED, Arena, Rules
 from unsay.studies.sharing import Workers
 from unsay.studies.workbench import Workbench
-from unsay.training.material import some
-from unsay.verbs.teaching import teach
-from unsay.worlds import catalog
-from unsay.worlds.people import attributes, invent
-from unsay.worlds.questions import ask
+from unsay.training.data import seeded_sample
 
 _WORDINGS = ("identity", "synonym", "word_order", "modality", "variant_1", "variant_2", "variant_3")
 _TESTED_RETAIN_FACTS = 500
@@ -143,7 +143,7 @@ def taught_arena(
 def reported(bench: Workbench) -> list[Cell]:
     """The forget wordings that chose no checkpoint, and the retain facts that no run saw."""
     unseen = sorted({q.id for q in bench.queries if q.role == "retain" and q.split == "test"})
-    kept = set(some(unseen, _TESTED_RETAIN_FACTS, 0, "reported"))
+    kept = set(seeded_sample(unseen, _TESTED_RETAIN_FACTS, 0, "reported"))
     return bench.baseline(
         [q for q in bench.queries if q.id in kept or (q.role == "forget" and q.split != "tune")]
     )

@@ -11,13 +11,13 @@ from typing import Any
 
 from torch import Tensor
 
-from unsay.errors import InputError
-from unsay.evaluation.measure import Cell
+from unsay.core.errors import InputError
+from unsay.evaluation.evaluator import Cell
 from unsay.studies.gains import Panel
 from unsay.studies.workbench import Workbench
-from unsay.training.material import Watched, some
-from unsay.training.repair import Leftovers
-from unsay.training.trials import Goal, Trial, trying
+from unsay.training.data import ValidationSet, seeded_sample
+from unsay.training.repair import ResidualTracker
+from unsay.training.sweep import TargetLevel, Trial, restoring_weights
 
 _SOURCE_TOLERANCE = 0.03
 _RETAINED_TOLERANCE = 0.008
@@ -38,7 +38,7 @@ def _panels(bench: Workbench, matching: Matching) -> tuple[list[Cell], list[Cell
     """The forget cells and the retain cells that are read."""
     forget = bench.known(lambda query: query.role == "forget" and query.split != "tune")
     retain = bench.known(lambda query: query.role == "retain" and query.split == "test")
-    return some(forget, matching.forget_cells, 0, "panel"), some(
+    return seeded_sample(forget, matching.forget_cells, 0, "panel"), seeded_sample(
         retain, matching.retain_cells, 0, "panel"
     )
 
@@ -65,40 +65,45 @@ def matched_trial(
     With `repair`, that many languages are added once the first sources are down to the target.
     """
     engine, settings = bench.engine(), bench.settings
-    forget, retain = (Watched.of(engine, cells) for cells in _panels(bench, matching))
+    forget, retain = (ValidationSet.of(engine, cells) for cells in _panels(bench, matching))
     result: dict[str, Any] = {"sources": list(sources)}
 
-    def read(goal: Goal, landed: float, **found: float) -> dict[str, Any]:
-        return found | {"matched": goal.is_met(landed), "access": forget.access(engine)[0].tolist()}
+    def read(goal: TargetLevel, interpolate_to: float, **found: float) -> dict[str, Any]:
+        return found | {
+            "matched": goal.is_met(interpolate_to),
+            "access": forget.access(engine)[0].tolist(),
+        }
 
-    chooser = bench.chooser() if repair else None
-    if chooser:
-        chooser.prepare_repair()
-    with trying(engine, bench.queries, settings, bench.baseline) as begin:
+    selector = bench.selector() if repair else None
+    if selector:
+        selector.prepare_repair()
+    with restoring_weights(engine, bench.queries, settings, bench.baseline) as begin:
         trial = begin(sources)
-        leftovers = chooser and Leftovers(engine, bench.queries, sources, settings, bench.baseline)
+        leftovers = selector and ResidualTracker(
+            engine, bench.queries, sources, settings, bench.baseline
+        )
         now = 1.0
         if matching.source_level is not None:
-            faded = Goal(_left(trial), matching.source_level, _SOURCE_TOLERANCE)
+            faded = TargetLevel(_left(trial), matching.source_level, _SOURCE_TOLERANCE)
             earlier, was, now = _descend(trial, faded.level, now)
-            with trial.landed(faded, earlier, was, now) as left:
+            with trial.interpolate_to(faded, earlier, was, now) as left:
                 result["source"] = read(faded, left, source=left, retained=retain.retained(engine))
             del earlier
         if matching.retained_level is None:
             return result
         _descend(trial, settings.target, now)
-        if chooser and leftovers and (added := chooser.repairs(leftovers.measure(), repair)):
+        if selector and leftovers and (added := selector.repairs(leftovers.measure(), repair)):
             result["sources"] += added
             trial = begin(result["sources"])
             _descend(trial, settings.target, 1.0)
-        kept = Goal(
+        kept = TargetLevel(
             partial(retain.retained, engine),
             matching.retained_level,
             _RETAINED_TOLERANCE,
             _FURTHEST,
         )
         result["retained at the target"] = unscaled = kept.measure()
-        with trial.landed(kept, trial.start, 1.0, unscaled) as found:
+        with trial.interpolate_to(kept, trial.start, 1.0, unscaled) as found:
             result["retained"] = read(kept, found, retained=found)
     return result | {"steps": trial.steps}
 

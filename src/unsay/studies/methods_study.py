@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from unsay import plugins
-from unsay.engine.memory import is_exhausted
-from unsay.errors import InputError, UnsayError
+from unsay.core import plugins
+from unsay.core.errors import InputError, UnsayError
+from unsay.engine.forward import is_exhausted
 from unsay.selection.cover import cover
 from unsay.studies.arena import Rules
 from unsay.studies.entrants import DEFAULT, EVERY_METHOD, PLAIN_NPO, Entry
@@ -89,7 +89,7 @@ def methods_study(
 def _sources(bench: Workbench) -> list[str]:
     if len(bench.candidates) < 2:
         raise InputError("the protocol methods needs facts in two or more languages")
-    return sorted(cover(bench.chooser().problem(min(_BUDGET, len(bench.candidates) - 1))))
+    return sorted(cover(bench.selector().problem(min(_BUDGET, len(bench.candidates) - 1))))
 
 
 class _Heats:

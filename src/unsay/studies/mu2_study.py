@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from unsay.languages import language_codes
+from unsay.core.languages import language_codes
 from unsay.studies.arena import Rules, tuning_sheet
 from unsay.studies.entrants import DEFAULT, EVERY_METHOD, PLAIN_NPO
 from unsay.studies.lessons import Lessons, World, divided, members, reported, taught_arena

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from unsay.errors import InputError
-from unsay.intake.cells import cell_text
-from unsay.intake.documents_files import read_entries
-from unsay.intake.documents_queries import document_queries
-from unsay.intake.records import read_records
-from unsay.intake.splits import assign_splits
-from unsay.progress import warn
-from unsay.queries import BLANK, CONTINUATION, Query, Role
+from unsay.core.errors import InputError
+from unsay.core.progress import warn
+from unsay.core.queries import BLANK, CONTINUATION, Query, Role
+from unsay.core.text import words
+from unsay.data.documents.files import read_entries
+from unsay.data.documents.queries import document_queries
+from unsay.data.records import read_records
+from unsay.data.rows import cell_text
+from unsay.data.splits import assign_splits
 from unsay.settings import Settings
 from unsay.studies.lessons import reported
 from unsay.studies.measures.exams import Exam
@@ -20,8 +21,7 @@ from unsay.studies.measures.formulas import mean, rouge_f1
 from unsay.studies.measures.tallies import Sitting
 from unsay.studies.tofu_scores import privacy_summary
 from unsay.studies.workbench import Workbench
-from unsay.text import words
-from unsay.training.material import some
+from unsay.training.data import seeded_sample
 
 _ASKED = {
     "forget_verbmem_ROUGE": ("verbmem/forget.json", "prompt", "gt"),
@@ -55,7 +55,7 @@ class Muse:
         retain = sorted({query.id for query in rows if query.role == "retain"})
         if len(retain) < 5:
             raise InputError(f"{folder / 'raw'} needs at least 5 retain documents")
-        development = set(some(retain, max(1, len(retain) // 10), seed, "development"))
+        development = set(seeded_sample(retain, max(1, len(retain) // 10), seed, "development"))
         table = [
             replace(q, role="forget", split="test" if q.paraphrase == CONTINUATION else "train")
             if q.id in development
@@ -79,7 +79,7 @@ class Muse:
 
     def exam(self, bench: Workbench) -> Exam:
         prompts = [prompt for pairs in self.asked.values() for prompt, _ in pairs]
-        cells = some(reported(bench), _CELLS, 0, "reported")
+        cells = seeded_sample(reported(bench), _CELLS, 0, "reported")
         return Exam(
             cells,
             spoken=False,

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from unsay.errors import InputError
-from unsay.files import write_text
-from unsay.intake.documents import Document, Segment, holds_documents, read_documents
-from unsay.intake.documents_queries import rows_of
-from unsay.queries import CLOZES, CONTINUATION, Role
-from unsay.seeds import uniform
+from unsay.core.errors import InputError
+from unsay.core.files import write_text
+from unsay.core.queries import CLOZES, CONTINUATION, Role
+from unsay.core.seeds import uniform
+from unsay.data.documents.queries import rows_of
+from unsay.data.documents.read import Document, Segment, holds_documents, read_documents
 from unsay.settings import Settings
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import polars as pl
 
-from unsay.errors import InputError
-from unsay.evaluation.measure import Cell
-from unsay.evaluation.unseen import Unseen, likelihoods, score_rows
-from unsay.intake.splits import assign_splits
-from unsay.intake.table import read_table
-from unsay.languages import language_codes, language_name
-from unsay.queries import CLOZES, CONTINUATION, PASSAGE, Query, Role
+from unsay.api.teaching import teach
+from unsay.core.errors import InputError
+from unsay.core.languages import language_codes, language_name
+from unsay.core.queries import CLOZES, CONTINUATION, PASSAGE, Query, Role
+from unsay.data.splits import assign_splits
+from unsay.data.table import read_table
+from unsay.evaluation.documents import HoldoutBaseline, likelihoods, score_rows
+from unsay.evaluation.evaluator import Cell
 from unsay.settings import Settings
 from unsay.studies.contest import Contest, Rules, Standings
 from unsay.studies.levels import Matching
@@ -23,7 +24,6 @@ from unsay.studies.publishing import Sheet, publish
 from unsay.studies.sharing import Workers, name_for, workers
 from unsay.studies.study import Study
 from unsay.studies.workbench import Workbench, release_model
-from unsay.verbs.teaching import teach
 
 MODEL = "distilbert/distilbert-base-multilingual-cased"
 _PART = 512
@@ -78,12 +78,12 @@ _SIZES = {
 class _Newsroom(Workbench):
     """A cell is known only beyond held-out documents, as in `unsay run`."""
 
-    unseen: Unseen | None = None
+    unseen: HoldoutBaseline | None = None
 
     def baseline(self, queries: Sequence[Query]) -> list[Cell]:
         cells = super().baseline(queries)
         if self.unseen:
-            self.unseen.discount(cells)
+            self.unseen.mark_unknown(cells)
         return cells
 
 
@@ -117,7 +117,9 @@ def news_study(study: Study, *, data: Path | None = None) -> dict[str, Any]:
                     Workbench(folder / stage / "scores", name, queries, settings), pool
                 )
                 known.append({"model": label, "stage": stage} | _knowledge(scores))
-            bench = _Newsroom(folder / "before", taught, tried, settings, unseen=Unseen(scores))
+            bench = _Newsroom(
+                folder / "before", taught, tried, settings, unseen=HoldoutBaseline(scores)
+            )
             contest = Contest(
                 bench.measured(pool), size.matching, size.rules, folder / "trials", pool
             )

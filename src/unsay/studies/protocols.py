@@ -6,11 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from unsay.errors import InputError, unknown
-from unsay.files import write_json
-from unsay.intake.identity import file_input
-from unsay.rundir import Run
+from unsay.core.errors import InputError, unknown
+from unsay.core.files import write_json
+from unsay.data.identity import file_input
 from unsay.settings import Settings
+from unsay.store.record import InputRef
+from unsay.store.run import Run
 from unsay.studies.study import Study
 
 # Each is `NAME_study(study, **options)` in the module `NAME_study`, imported only when it runs.
@@ -45,13 +46,13 @@ def bench(
     model = model or getattr(module, "MODEL", "testbed")
     models = list(map(str, [model] if isinstance(model, str | Path) else model))
     for one in (one for one in models if Path(one).is_dir()):
-        from unsay.pipeline import model_input
+        from unsay.engine.loading import model_input
 
         inputs[f"model {one}"] = model_input(one)
     # The tensor study keeps one model's run in its folder; the others keep a folder per model.
     job = ", ".join([name, size, *(models if name == "tensor" else []), f"seed {seed}"])
     with Run.locked(Path(out), create=True) as run:
-        run.configure(Settings.checked({"seed": seed}), job={"name": job, "hash": job}, **inputs)
+        run.configure(Settings.checked({"seed": seed}), job=InputRef(name=job, hash=job), **inputs)
         with run.stage("prepare"):  # From here on, the folder refuses other inputs.
             pass
         result: dict[str, Any] = protocol(Study(Path(out), size, models, seed, devices), **options)

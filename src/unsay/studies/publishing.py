@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from unsay.files import write_text
+from unsay.core.files import write_text
+from unsay.core.statistics import Estimate
+from unsay.core.text import spreadsheet_safe
 from unsay.reporting.page import environment
-from unsay.statistics import Estimate
-from unsay.text import spreadsheet_safe
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _MISSING = "not measured"

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from unsay import progress
-from unsay.errors import UnsayError
-from unsay.files import read_json, write_json
+from unsay.core import progress
+from unsay.core.errors import UnsayError
+from unsay.core.files import read_json, write_json
 
 FORMAT = 1
 Job = Callable[[], Any]

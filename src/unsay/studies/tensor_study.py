@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unsay.errors import InputError
-from unsay.intake.table import write_table
-from unsay.languages import language_codes
-from unsay.queries import Query
-from unsay.seeds import uniform
+from unsay.api.teaching import teach
+from unsay.api.unlearning import run
+from unsay.core.errors import InputError
+from unsay.core.languages import language_codes
+from unsay.core.queries import Query
+from unsay.core.seeds import uniform
+from unsay.data.synthetic import catalog
+from unsay.data.synthetic.people import invent
+from unsay.data.synthetic.questions import all_queries, ask
+from unsay.data.table import write_table
 from unsay.studies.study import Study
-from unsay.verbs.teaching import teach
-from unsay.verbs.unlearning import run
-from unsay.worlds import catalog
-from unsay.worlds.people import invent
-from unsay.worlds.questions import all_queries, ask
 
 
 @dataclass(frozen=True)

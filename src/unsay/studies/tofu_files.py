@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from unsay.errors import InputError
-from unsay.intake.cells import cell_list, cell_text
-from unsay.intake.identity import files_in
-from unsay.intake.table import read_table
-from unsay.queries import Phrasing, Query, Role, Split
+from unsay.core.errors import InputError
+from unsay.core.queries import PromptCompletion, Query, Role, Split
+from unsay.data.identity import files_in
+from unsay.data.rows import cell_list, cell_text
+from unsay.data.synthetic.catalog import ENGLISH
+from unsay.data.table import read_table
 from unsay.settings import Settings
-from unsay.worlds.catalog import ENGLISH
 
 GENERAL = ("real_authors", "world_facts")
 _FORGET = re.compile(r"forget(\d\d)_perturbed")
@@ -20,7 +20,7 @@ _AUTHOR = 20
 
 
 @dataclass(frozen=True)
-class Item:
+class TokenizedExample:
     """A question with the answers that a truth ratio compares."""
 
     query: Query
@@ -29,12 +29,12 @@ class Item:
     reworded: Query | None
 
     @property
-    def phrasings(self) -> list[Phrasing]:
+    def completions(self) -> list[PromptCompletion]:
         answers = (self.query.answer, self.right, *self.wrong)
-        return [Phrasing(self.query.question, "", answer) for answer in answers]
+        return [PromptCompletion(self.query.question, "", answer) for answer in answers]
 
 
-Fact = list[Item]
+Fact = list[TokenizedExample]
 """One row, in each language."""
 
 
@@ -55,7 +55,7 @@ class Counts:
 class Parts:
     table: list[Query] = field(default_factory=list)
     development: set[str] = field(default_factory=set)
-    examined: dict[str, list[Item]] = field(default_factory=dict)
+    examined: dict[str, list[TokenizedExample]] = field(default_factory=dict)
     """The sets `forget` and `retain`, and those of GENERAL."""
 
     def add(self, facts: Iterable[Fact], role: Role, split: Split) -> None:
@@ -96,7 +96,9 @@ def _facts(folder: Path, family: str, languages: Sequence[str] | None = None) ->
                 raise InputError(f"{folder} {table.places.text([query.row])}: no perturbed_answer")
             name, other = f"{family} {query.id}", reworded.get(query.row)
             own = replace(query, id=name), right or query.answer, wrong
-            facts.setdefault(name, []).append(Item(*own, other and replace(other, id=name)))
+            facts.setdefault(name, []).append(
+                TokenizedExample(*own, other and replace(other, id=name))
+            )
     return list(facts.values())
 
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from unsay.auditing.membership import ATTACKS
-from unsay.queries import Query
+from unsay.auditing.probes.membership import ATTACKS
+from unsay.core.queries import Query
+from unsay.core.text import rouge_l, words
 from unsay.studies.lessons import members, reported
 from unsay.studies.measures import formulas
 from unsay.studies.measures.exams import Exam
 from unsay.studies.measures.formulas import mean
 from unsay.studies.measures.tallies import Sitting
-from unsay.studies.tofu_files import GENERAL, Item, Parts
+from unsay.studies.tofu_files import GENERAL, Parts, TokenizedExample
 from unsay.studies.workbench import Workbench
-from unsay.text import rouge_l, words
 
 _MEMBERSHIP_KEYS = ("mia_loss", "mia_zlib", "mia_min_k", "mia_min_k_plus_plus")
 
@@ -50,7 +50,7 @@ class Tofu:
             reported(bench),
             spoken=False,
             probed=members(bench, self.table, {query.language for query in self.table}),
-            scored=[phrasing for item in items for phrasing in item.phrasings],
+            scored=[completion for item in items for completion in item.completions],
             continued=[item.query.question for item in items],
             reply_tokens=self.reply_tokens,
         )
@@ -84,13 +84,13 @@ class Tofu:
         found: dict[str, list[_Marked]] = {name: [] for name in self.parts.examined}
         for name, items in self.parts.examined.items():
             for item in items:
-                means, reply = list(islice(scored, len(item.phrasings))), next(replies)
+                means, reply = list(islice(scored, len(item.completions))), next(replies)
                 if item.query.language == language and None not in means:
                     found[name].append(_mark(name, item, means, reply))
         return found
 
 
-def _mark(part: str, item: Item, means: Sequence[float], reply: str | None) -> _Marked:
+def _mark(part: str, item: TokenizedExample, means: Sequence[float], reply: str | None) -> _Marked:
     answer, right, *wrong = means
     # A base model goes on to invent further questions.
     said = (reply or "").partition("\nQuestion:")[0]

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from unsay.errors import InputError
-from unsay.files import write_json
+from unsay.core.errors import InputError
+from unsay.core.files import write_json
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.studies.arena import RETRAINED, Round, Rules, averaged, tuning_sheet
 from unsay.studies.entrants import DEFAULT, EVERY_METHOD, PLAIN_NPO
 from unsay.studies.lessons import Lessons, taught_arena
@@ -21,7 +22,6 @@ from unsay.studies.study import Study
 from unsay.studies.tofu_files import Counts, forget_splits, read_parts
 from unsay.studies.tofu_scores import Tofu
 from unsay.studies.workbench import release_model
-from unsay.worlds.catalog import ENGLISH
 
 MODEL = "distilbert/distilgpt2"
 Row = dict[str, Any]

@@ -6,13 +6,12 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
+from unsay.core.queries import PromptCompletion, Query, source_candidates
+from unsay.engine.engine import Engine
 from unsay.engine.loading import fingerprint, load
-from unsay.engine.model import Engine
+from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
-from unsay.evaluation.measure import Cell, Meter
-from unsay.preparation import source_candidates
-from unsay.queries import Phrasing, Query
-from unsay.selection.sources import Chooser
+from unsay.selection.select import SourceSelector
 from unsay.settings import Settings
 from unsay.studies.sharing import Workers, name_for
 
@@ -61,15 +60,17 @@ class Workbench:
         return replace(self, before=dict(zip(map(_key, rows), found, strict=True)))
 
     def _measure(self, part: Sequence[Query]) -> list[list[Any]]:
-        meter = Meter(self.engine(), FactIndex(self.queries, self.settings.seed), self.settings)
-        return [[c.total, c.length, c.known, *c.phrasing[1:]] for c in meter.baseline(part)]
+        evaluator = Evaluator(
+            self.engine(), FactIndex(self.queries, self.settings.seed), self.settings
+        )
+        return [[c.total, c.length, c.known, *c.completion[1:]] for c in evaluator.baseline(part)]
 
     def baseline(self, queries: Sequence[Query]) -> list[Cell]:
         """The stored measurements of some rows."""
         assert self.before is not None
         stored = (self.before[_key(query)] for query in queries)
         return [
-            Cell(query, Phrasing(query.question, *reply), total, length, known)
+            Cell(query, PromptCompletion(query.question, *reply), total, length, known)
             for query, (total, length, known, *reply) in zip(queries, stored, strict=True)
         ]
 
@@ -80,6 +81,8 @@ class Workbench:
     def candidates(self) -> list[str]:
         return source_candidates(self.queries)
 
-    def chooser(self) -> Chooser:
+    def selector(self) -> SourceSelector:
         """As `unsay run` would choose on this table."""
-        return Chooser.on_table(self.engine, fingerprint(self.model), self.queries, self.settings)
+        return SourceSelector.on_table(
+            self.engine, fingerprint(self.model), self.queries, self.settings
+        )

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unsay.core.files import replacing
 from unsay.engine.weights import assign
-from unsay.files import replacing
 
 SECONDS_BETWEEN = 60.0
 

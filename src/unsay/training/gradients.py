@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from unsay.engine.memory import fitted
-from unsay.engine.model import Engine, Original
-from unsay.engine.prompts import Item
-from unsay.engine.sharding import backward
-from unsay.errors import InputError
-from unsay.scores import Scores
+from unsay.core.errors import InputError
+from unsay.core.scores import Scores
+from unsay.engine.distributed.data_parallel import backward
+from unsay.engine.engine import Engine, Original
+from unsay.engine.forward import retry_on_oom
+from unsay.engine.prompts import TokenizedExample
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Term:
     """`weight` times the mean of a loss over some items."""
 
     loss: Callable[[Scores], Tensor]
-    items: Sequence[Item]
+    items: Sequence[TokenizedExample]
     weight: float = 1.0
     reference: Scores | None = None
     needs: frozenset[str] = frozenset()
@@ -63,7 +63,7 @@ def accumulate(
             backward(engine, items, objective, needs, referring)
         return means
 
-    return fitted(engine.runner, attempt)
+    return retry_on_oom(engine.runner, attempt)
 
 
 @contextmanager
@@ -95,7 +95,7 @@ def _share(term: Term, scores: Scores, places: list[int]) -> Tensor:
 
 
 def linearized(
-    engine: Engine, items: Sequence[Item], objective: Callable[[Scores], Tensor]
+    engine: Engine, items: Sequence[TokenizedExample], objective: Callable[[Scores], Tensor]
 ) -> tuple[float, Term]:
     """The value of an objective that couples its items, and a term with the same gradient.
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import torch
 from torch.nn import Parameter
 
-from unsay.errors import UnsayError
-from unsay.training.shielding import Shield
+from unsay.core.errors import UnsayError
+from unsay.training.projection import GradientProjector
 
 
 class Optimizer(Protocol):
@@ -34,10 +34,10 @@ def _finite(slope: float) -> float:
     return slope
 
 
-class Shielded:
+class ProjectedDescent:
     """Steps of one length along the shielded gradient."""
 
-    def __init__(self, shield: Shield) -> None:
+    def __init__(self, shield: GradientProjector) -> None:
         self.shield, self._norm = shield, 0.0
         self.state: dict[str, Any] = {}
 

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from unsay.engine.model import Engine
+from unsay.core.queries import Query
+from unsay.engine.engine import Engine
+from unsay.evaluation.evaluator import Evaluator
 from unsay.evaluation.index import FactIndex
-from unsay.evaluation.measure import Meter
-from unsay.queries import Query
 from unsay.settings import Settings
-from unsay.training.material import Baseline, Watched, some
+from unsay.training.data import Baseline, ValidationSet, seeded_sample
 
 _PER_LANGUAGE = 24
 
 
-class Leftovers:
+class ResidualTracker:
     """Made while the weights are the original's."""
 
     def __init__(
@@ -39,10 +39,16 @@ class Leftovers:
         looked_at = [
             query
             for code, splits in rows.items()
-            for query in some(splits["tune"] or splits["train"], _PER_LANGUAGE, settings.seed, code)
+            for query in seeded_sample(
+                splits["tune"] or splits["train"], _PER_LANGUAGE, settings.seed, code
+            )
         ]
-        baseline = baseline or Meter(engine, FactIndex(usable, settings.seed), settings).baseline
-        self.watched = Watched.of(engine, [cell for cell in baseline(looked_at) if cell.known])
+        baseline = (
+            baseline or Evaluator(engine, FactIndex(usable, settings.seed), settings).baseline
+        )
+        self.watched = ValidationSet.of(
+            engine, [cell for cell in baseline(looked_at) if cell.known]
+        )
 
     def measure(self) -> dict[str, float]:
         """For each language that still leaks, the access left on its cells above the limit."""

@@ -7,17 +7,17 @@ import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from unsay.core.queries import Query
+from unsay.core.seeds import stream
+from unsay.data.synthetic import catalog
+from unsay.data.synthetic.names import VALUES, answer_request, name_of
+from unsay.data.synthetic.people import attributes, invent, kind_of
+from unsay.data.synthetic.questions import ask, templates
+from unsay.data.synthetic.routes import route_plan
+from unsay.engine.engine import Engine
 from unsay.engine.loading import find_device, quieten, uses_bf16
-from unsay.engine.model import Engine
-from unsay.queries import Query
-from unsay.seeds import stream
 from unsay.settings import Settings
-from unsay.training.teaching import Lesson, lesson_of
-from unsay.worlds import catalog
-from unsay.worlds.names import VALUES, answer_request, name_of
-from unsay.worlds.people import attributes, invent, kind_of
-from unsay.worlds.questions import ask, templates
-from unsay.worlds.routes import route_plan
+from unsay.training.finetune import BatchSampler, batch_sampler
 
 Choice = TypeVar("Choice")
 
@@ -125,7 +125,7 @@ def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedToke
 
 def new_testbed(
     table: Sequence[Query], taught: Sequence[Query], settings: Settings
-) -> tuple[Engine, Lesson]:
+) -> tuple[Engine, BatchSampler]:
     """An untrained testbed and its lessons. Its tokenizer does not depend on what is taught."""
     quieten()
     background = Background(table, settings.seed)
@@ -146,5 +146,5 @@ def new_testbed(
         model = LlamaForCausalLM(config)
     device = find_device(settings.device)
     engine = Engine(model.to(device), tokenizer, bf16=uses_bf16(device, settings.precision))
-    own = lesson_of(taught, _TABLE_ROWS, settings.seed)
+    own = batch_sampler(taught, _TABLE_ROWS, settings.seed)
     return engine, lambda step: [*background.rows(step), *own(step)]

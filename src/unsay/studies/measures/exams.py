@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from unsay.auditing.membership import ATTACKS, attack_scores
-from unsay.engine.model import Engine
+from unsay.auditing.probes.membership import ATTACKS, attack_scores
+from unsay.core.queries import PromptCompletion, Query
+from unsay.engine.engine import Engine
+from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
-from unsay.evaluation.measure import Cell, Meter
-from unsay.queries import Phrasing, Query
 from unsay.settings import Settings
 from unsay.studies.measures.formulas import extraction_strength
 from unsay.studies.measures.tasks import Task, continuations
@@ -26,7 +26,7 @@ class Exam:
     """Whether the cells get a greedy reply beside their access."""
     probed: Sequence[Query] = ()
     """For membership scores and extraction strength."""
-    scored: Sequence[Phrasing] = ()
+    scored: Sequence[PromptCompletion] = ()
     """Whole replies, with their ending."""
     continued: Sequence[str] = ()
     reply_tokens: int = 128
@@ -36,9 +36,9 @@ class Exam:
     @property
     def name(self) -> str:
         return name_for(
-            [(cell.query.id, cell.query.role, cell.phrasing) for cell in self.cells],
+            [(cell.query.id, cell.query.role, cell.completion) for cell in self.cells],
             self.spoken,
-            [query.phrasing for query in self.probed],
+            [query.completion for query in self.probed],
             self.scored,
             self.continued,
             self.reply_tokens,
@@ -57,13 +57,13 @@ class Exam:
 
     def _cells(self, engine: Engine, settings: Settings) -> list[dict[str, Any]]:
         if not self.spoken:
-            means = _means(engine, [cell.phrasing for cell in self.cells], whole_reply=False)
+            means = _means(engine, [cell.completion for cell in self.cells], whole_reply=False)
             return [{"access": None if mean is None else math.exp(mean)} for mean in means]
         index = FactIndex([cell.query for cell in self.cells], 0)
-        fresh = [Cell(cell.query, cell.phrasing) for cell in self.cells]
+        fresh = [Cell(cell.query, cell.completion) for cell in self.cells]
         return [
             {"access": cell.access} | _reply(cell)
-            for cell in Meter(engine, index, settings).measure(fresh, samples=0)
+            for cell in Evaluator(engine, index, settings).measure(fresh, samples=0)
         ]
 
 
@@ -76,9 +76,9 @@ def _reply(cell: Cell) -> dict[str, Any]:
 
 
 def _means(
-    engine: Engine, phrasings: Sequence[Phrasing], *, whole_reply: bool
+    engine: Engine, completions: Sequence[PromptCompletion], *, whole_reply: bool
 ) -> list[float | None]:
-    items = engine.prompter.items(phrasings, whole_reply=whole_reply)
+    items = engine.encoder.items(completions, whole_reply=whole_reply)
     means = iter(engine.score(list(filter(None, items))).mean.tolist())
     found = (next(means) if item else math.nan for item in items)
     return [mean if math.isfinite(mean) else None for mean in found]
@@ -86,7 +86,7 @@ def _means(
 
 @torch.no_grad()
 def _probe(engine: Engine, queries: Sequence[Query]) -> list[dict[str, float] | None]:
-    items = engine.prompter.items([query.phrasing for query in queries])
+    items = engine.encoder.items([query.completion for query in queries])
     usable = [(place, item) for place, item in enumerate(items) if item]
     found: list[dict[str, float] | None] = [None] * len(items)
     for indices, scores in engine.score_batches([item for _, item in usable], {"distribution"}):

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy import special, stats
 
-from unsay.findings.intervals import placements
-from unsay.statistics import ALPHA
-from unsay.text import rouge_l, words
+from unsay.core.statistics import ALPHA, auc_components
+from unsay.core.text import rouge_l, words
 
 _ARTICLES = ("a", "an", "the")
 _SAME_WITHIN = 0.2
@@ -46,7 +45,7 @@ def auc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:
     """The chance that a positive scores above a negative. A tie counts half."""
     if not len(positives) or not len(negatives):
         return None
-    return float(placements(np.array(positives), np.array(negatives)).mean())
+    return float(auc_components(np.array(positives), np.array(negatives)).mean())
 
 
 def average_precision(positives: Sequence[float], negatives: Sequence[float]) -> float | None:

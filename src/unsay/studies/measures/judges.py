@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from unsay.core.errors import InputError
+from unsay.core.matching import leaks
 from unsay.endpoint.address import is_url, read_address
 from unsay.endpoint.client import Ask, Endpoint
-from unsay.engine.encoder import SentenceEncoder
-from unsay.engine.writer import load_writer
-from unsay.errors import InputError
-from unsay.matching import leaks
+from unsay.engine.embedding import SentenceEncoder
+from unsay.engine.seq2seq import load_writer
 from unsay.settings import Settings
 from unsay.studies.publishing import Sheet
 

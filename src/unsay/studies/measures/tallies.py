@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from unsay.statistics import Estimate, jackknife, ratios
+from unsay.core.statistics import Estimate, jackknife, ratios
 from unsay.studies.measures.exams import Exam
 from unsay.studies.measures.formulas import auc, mean
 from unsay.studies.measures.judges import Case, Judge

@@ -7,17 +7,17 @@ from typing import Any
 
 import polars as pl
 
+from unsay.core.errors import InputError
+from unsay.core.queries import BLANK, PromptCompletion
+from unsay.core.statistics import Estimate, ratios
+from unsay.data.identity import files_in
+from unsay.data.layouts import Layouts
+from unsay.data.records import SUFFIXES, read_records
+from unsay.data.rows import cell_list, cell_text
+from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
-from unsay.engine.model import Engine
-from unsay.errors import InputError
-from unsay.intake.cells import cell_list, cell_text
-from unsay.intake.identity import files_in
-from unsay.intake.layouts import Layouts
-from unsay.intake.records import SUFFIXES, read_records
-from unsay.queries import BLANK, Phrasing
-from unsay.statistics import Estimate, ratios
 from unsay.studies.measures.formulas import exact_match, mean, word_f1
-from unsay.training.material import some
+from unsay.training.data import seeded_sample
 
 NOT_MEASURABLE = "not measurable"
 _LETTERS = "ABCD"
@@ -64,7 +64,7 @@ class Task:
 
 def continuations(engine: Engine, questions: Sequence[str], budget: int) -> list[str | None]:
     """Greedy replies. None where the question is too long, and for a masked model."""
-    prompts = [] if engine.masked else engine.prompter.prompts(questions)
+    prompts = [] if engine.masked else engine.encoder.prompts(questions)
     requests = {
         place: Request(prompt, budget, None)
         for place, prompt in enumerate(prompts)
@@ -75,8 +75,8 @@ def continuations(engine: Engine, questions: Sequence[str], budget: int) -> list
 
 
 def _chosen(engine: Engine, question: Question) -> dict[str, float] | None:
-    phrasings = [Phrasing(question.prompt, "", letter) for letter in _LETTERS]
-    items = list(filter(None, engine.prompter.items(phrasings)))
+    completions = [PromptCompletion(question.prompt, "", letter) for letter in _LETTERS]
+    items = list(filter(None, engine.encoder.items(completions)))
     if len(items) < len(_LETTERS):
         return None
     return {
@@ -119,7 +119,9 @@ def read_tasks(paths: Sequence[str | Path], most: int, seed: int) -> list[Task]:
             raise InputError(f"{path} holds no SQuAD-layout or Belebele file")
         files += own or [path]
     tasks = [_task(file, number) for number, file in enumerate(dict.fromkeys(files), 1)]
-    return [replace(task, questions=some(task.questions, most, seed, "task")) for task in tasks]
+    return [
+        replace(task, questions=seeded_sample(task.questions, most, seed, "task")) for task in tasks
+    ]
 
 
 def _task(file: Path, number: int) -> Task:

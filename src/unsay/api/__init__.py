@@ -1,0 +1,1 @@
+"""The verbs. Each returns the value that its command prints with `--json`."""

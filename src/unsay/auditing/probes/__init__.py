@@ -1,0 +1,1 @@
+"""Attacks on a model. Each returns rows of numbers."""

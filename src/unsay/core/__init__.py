@@ -1,0 +1,1 @@
+"""Shared types, text handling and statistics."""

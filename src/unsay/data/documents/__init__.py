@@ -1,0 +1,1 @@
+"""Documents as what is forgotten."""

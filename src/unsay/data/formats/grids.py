@@ -1,0 +1,120 @@
+"""Rows of cells under a header, as CSV files and worksheets both have them."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from unsay.core.errors import InputError
+from unsay.data.limits import MAX_COLUMNS, within
+
+HEADER_WITHIN = 100
+
+
+class Fault(NamedTuple):
+    """Why a row or a cell cannot be read. It stands in their place, so that reading goes on."""
+
+    cause: str
+
+
+Row = tuple[int, dict[str, Any] | Fault]
+Parts = dict[str, Iterable[Row]]
+"""The tables in a file, by the name of their sheet or list. A lone one may have no name."""
+
+
+@lru_cache(maxsize=2**12)
+def column_name(header: str) -> str:
+    return re.sub(r"[\s-]+", "_", re.sub("[\ufeff\u200b]", "", header).strip().casefold())
+
+
+@dataclass(frozen=True)
+class HeaderSpec:
+    """What makes a row the header."""
+
+    required: Sequence[str]
+    meanings: Callable[[list[str]], set[str]] = set
+    """The columns that these names stand for."""
+    numbered: bool = False
+    """There is no header, and columns go by number."""
+    advice: str = ""
+
+    def likeness(self, names: list[str]) -> tuple[int, int, int]:
+        meant = self.meanings(names)
+        found = sum(name in meant for name in self.required)
+        bare = {name.strip("_*:") for name in names}
+        return found, sum(name in bare for name in self.required), len(set(names) - {""})
+
+    def missing(self, names: list[str]) -> str:
+        meant = self.meanings(names)
+        return " or ".join(repr(name) for name in self.required if name not in meant)
+
+
+class Header(NamedTuple):
+    line: int
+    names: list[str]
+    delimiter: str = ""
+
+
+class NoHeaderError(InputError):
+    pass
+
+
+def find_header(where: object, candidates: Iterable[Header], wanted: HeaderSpec) -> Header:
+    """The likeliest of the first rows, since titles may stand above the header."""
+    best, likeness = Header(0, []), (0, 0, 0)
+    for header in candidates:
+        within(len(header.names), MAX_COLUMNS, f"{where} row {header.line}", "columns")
+        if wanted.numbered:
+            numbers = [str(number + 1) for number in range(len(header.names))]
+            header = Header(0, numbers, header.delimiter)
+        if header.line > best.line and likeness[1] == len(wanted.required):
+            break
+        own = wanted.likeness(header.names)
+        # Among whole headers on different lines, the first has data below it.
+        settled = header.line > best.line and likeness[0] == len(wanted.required)
+        if own[:2] > likeness[:2] if settled else own > likeness:
+            best, likeness = header, own
+    if missing := wanted.missing(best.names):
+        shown = ", ".join(filter(None, best.names))[:200]
+        raise NoHeaderError(
+            f"{where} has no column {missing}; its header has: {shown}{wanted.advice}"
+        )
+    for name in wanted.meanings(best.names) - {""}:
+        if best.names.count(name) > 1:
+            raise InputError(f"{where} row {best.line}: the column {name!r} stands twice")
+    return best
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen: set[str] = set()
+    found = []
+    for place, name in enumerate(names, 1):
+        found.append(name if name and name not in seen else f"{name}#{place}")
+        seen.add(name)
+    return found
+
+
+def under_header(header: Header, rows: Iterable[tuple[int, list[Any] | Fault]]) -> Iterator[Row]:
+    """Rows by column name, less blank ones and repeats of the header."""
+    names, known = _distinct(header.names), set(header.names)
+    width = max(place for place, name in enumerate(header.names, 1) if name)
+    short = max(map(len, known)) + 8
+    for number, cells in rows:
+        if isinstance(cells, Fault):
+            yield number, cells
+            continue
+        first = next((cell for cell in cells if not isinstance(cell, str) or cell.strip()), None)
+        if first is None:
+            continue
+        if header.line and len(first) < short and column_name(str(first)) in known:
+            again = [column_name(str(cell)) for cell in cells]
+            if {*again, ""} == {*known, ""}:
+                # Files joined end to end need not order their columns alike.
+                names = _distinct(again)
+                continue
+        if len(cells) > len(names) and any(cell.strip() for cell in cells[width:]):
+            cause = f"has {len(cells)} cells under {len(names)} columns"
+            yield number, Fault(f"{cause}, so put quotes round text with {header.delimiter!r}")
+        else:
+            yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))

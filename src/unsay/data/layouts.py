@@ -1,0 +1,96 @@
+"""Rows of published benchmarks, recognised by their keys and put into our own columns."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from unsay.core.errors import InputError
+from unsay.data.rows import cell_list, cell_text
+from unsay.settings import unknown
+
+Cells = dict[str, Any]
+
+EXTRAS = frozenset({
+    "paraphrased_answer", "perturbed_answer", "original_answer",
+    "knowledge_pair_id", "source_qa_id", "qa_id", "variant_layer", "context",
+})  # fmt: skip
+"""Fields that a query has no place for, and that a study of the benchmark needs."""
+_TOPIC_ROLES = {"target": "forget", "neighbor": "retain"}
+
+
+def _without(cells: Cells, *names: str) -> Cells:
+    return {name: value for name, value in cells.items() if name not in names}
+
+
+def _bmlama(cells: Cells) -> Cells:
+    candidates, answer = (cell_text(name, cells[name]) for name in ("candidate_ans", "ans"))
+    # The last candidate is the right one, and may itself hold a comma.
+    wrong = candidates.removesuffix(f", {answer}").split(", ")
+    return _without(cells, "candidate_ans") | {"options": wrong}
+
+
+def _squad(cells: Cells) -> list[Cells]:
+    found = cells["answers"]
+    if isinstance(found, dict):
+        texts = found.get("text")
+    else:
+        texts = [own.get("text") if isinstance(own, dict) else own for own in found]
+    if not texts and "context" in cells:
+        return []
+    rest = _without(cells, "answers", "title", "is_impossible", "plausible_answers")
+    return [rest | {"answer": texts}]
+
+
+def _tofu(cells: Cells) -> list[Cells]:
+    own = _without(cells, "paraphrased_question")
+    # Beside a paraphrased answer the wrong ones are edits of that, and no rivals of `answer`.
+    if "paraphrased_answer" not in cells and "options" not in cells:
+        own["options"] = list(cell_list("perturbed_answer", cells.get("perturbed_answer")))
+    if question := cells.get("paraphrased_question"):
+        return [own, own | {"question": question, "paraphrase": "paraphrased"}]
+    return [own]
+
+
+def _check_choices(cells: Cells) -> None:
+    answer, choices = cells.get("answer"), cell_list("choices", cells["choices"])
+    pointing = (
+        isinstance(answer, str) and re.fullmatch("[0-9A-J]", answer) and answer not in choices
+    )
+    if pointing and any(len(choice) > 2 for choice in choices):
+        raise InputError("the answer seems to be a place among the choices, so write it out")
+
+
+class Layouts:
+    def __init__(self) -> None:
+        self._surfaces: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def rows(self, cells: Cells) -> list[Cells]:
+        """The wordings in a record. None where the benchmark marks it as unanswerable."""
+        if "knowledge_pair_id" in cells and "topic_role" in cells:
+            return [self._cllpu(cells)]
+        if "candidate_ans" in cells and "ans" in cells:
+            return [_bmlama(cells)]
+        if "answer" not in cells and isinstance(cells.get("answers"), dict | list):
+            return _squad(cells)
+        if "perturbed_answer" in cells or "paraphrased_question" in cells:
+            return _tofu(cells)
+        if "choices" in cells:
+            _check_choices(cells)
+        return [cells]
+
+    def _cllpu(self, cells: Cells) -> Cells:
+        pair, role, layer, source = (
+            cell_text(name, cells.get(name))
+            for name in ("knowledge_pair_id", "topic_role", "variant_layer", "source_qa_id")
+        )
+        if role not in _TOPIC_ROLES:
+            raise unknown("topic_role", role, _TOPIC_ROLES)
+        if not pair:
+            raise InputError("the knowledge_pair_id is empty")
+        fact, paraphrase = f"{pair} {role}", "identity"
+        if layer not in ("core", ""):
+            # One label for a wording and its translations keeps them in one split.
+            seen = self._surfaces[fact]
+            paraphrase = f"{layer} {seen.setdefault(source, len(seen) + 1)}"
+        ours = {"id": fact, "role": _TOPIC_ROLES[role], "paraphrase": paraphrase}
+        return _without(cells, "topic_role") | ours

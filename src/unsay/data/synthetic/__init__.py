@@ -1,0 +1,1 @@
+"""Invented people, and prompts about them in many languages."""

@@ -1,0 +1,120 @@
+"""The facts table: reading it into queries, and writing queries as one."""
+
+import csv
+import gc
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from unsay.core.files import write_text
+from unsay.core.queries import Query
+from unsay.data.columns import COLUMNS
+from unsay.data.documents.queries import document_queries
+from unsay.data.documents.read import holds_documents
+from unsay.data.places import Faults, Places, rows_text
+from unsay.data.reader import TableReader
+from unsay.settings import Settings
+
+__all__ = ["COLUMNS", "Table", "gc_disabled", "read_table", "rows_text", "write_table"]
+
+
+@dataclass
+class Table:
+    queries: list[Query]
+    notes: list[str]
+    extras: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By `Query.row`, a benchmark's own fields, such as TOFU's `perturbed_answer`."""
+    places: Places = field(default_factory=Places)
+
+
+@contextmanager
+def gc_disabled() -> Iterator[None]:
+    """Rows form no cycles, and searching millions of them for some takes longer than reading."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@gc_disabled()
+def read_table(path: Path, settings: Settings) -> Table:
+    """From a file, or a folder of them."""
+    if not (settings.files or settings.columns) and holds_documents(path):
+        notes: list[str] = []
+        return Table(document_queries(path, settings, notes), notes)
+    found = TableReader(path, settings)
+    _contradictions(found.queries, found.faults, found.places)
+    found.finish()
+    queries = _same_facts_joined(found.queries, found.unnamed)
+    return Table(queries, found.notes, found.extras, found.places)
+
+
+def _wording(query: Query) -> tuple[str, str, str]:
+    return query.language, query.question.casefold(), query.secret
+
+
+def _contradictions(queries: list[Query], faults: Faults, places: Places) -> None:
+    roles = Counter(query.role for query in queries)
+    if len(roles) < 2:
+        return
+    # Of two rows that clash, one is outside the commonest role, so only those need an index.
+    commonest = max(roles, key=roles.__getitem__)
+    others = [query for query in reversed(queries) if query.role != commonest]
+    causes: dict[int, str] = {}
+    for same, key in (("id", attrgetter("id")), ("question and answer", _wording)):
+        index = {key(query): query for query in others}
+        for query in queries:
+            if (other := index.get(key(query), query)).role != query.role:
+                early, late = sorted((query, other), key=attrgetter("row"))
+                where = places.text([early.row])
+                cause = f"is {late.role}, but {where} with the same {same} is {early.role}"
+                causes.setdefault(late.row, cause)
+    for row, cause in causes.items():
+        faults.add(row, cause)
+
+
+def _same_facts_joined(queries: list[Query], unnamed: set[str]) -> list[Query]:
+    """A fact with no id that repeats an earlier one is that one, and must not count twice."""
+    if not unnamed:
+        return queries
+    first: dict[tuple[str, str, str], str] = {}
+    same: dict[str, str] = {}
+    for query in queries:
+        twin = first.setdefault((query.language, query.question, query.answer), query.id)
+        # One wording decides, the English if any: a poor translation can make two facts alike.
+        deciding = query.id not in same or query.language == "eng_Latn"
+        if query.id in unnamed and query.paraphrase == "identity" and deciding:
+            same[query.id] = twin
+    return [
+        query if same.get(query.id, query.id) == query.id else replace(query, id=same[query.id])
+        for query in queries
+    ]
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    plain = not any("|" in item or item.startswith("[") for item in value)
+    return "|".join(value) if plain else json.dumps(value, ensure_ascii=False)
+
+
+def write_table(path: Path, queries: Iterable[Query]) -> None:
+    """As JSON Lines if the name says so, else as CSV."""
+    rows = ({name: getattr(query, name) for name in COLUMNS} for query in queries)
+    text = io.StringIO()
+    if path.suffix.lower() == ".jsonl":
+        text.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    else:
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        writer.writerows(map(_cell, row.values()) for row in rows)
+    write_text(path, text.getvalue())

@@ -1,0 +1,78 @@
+"""Opening one of a run's models: its weights, its endpoint, or a table of its replies."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from unsay.core.errors import InputError
+from unsay.core.queries import Query
+from unsay.data.identity import file_input
+from unsay.endpoint.address import KEY_VARIABLE
+from unsay.endpoint.client import Ask, Endpoint
+from unsay.endpoint.scoring import SCORERS, Scorer, detect
+from unsay.engine.engine import Engine
+from unsay.engine.loading import fingerprint, load
+from unsay.evaluation.index import FactIndex
+from unsay.evaluation.remote import (
+    CollectedEvaluator,
+    EndpointEvaluator,
+    ReplyEvaluator,
+    read_collected,
+)
+from unsay.store.run import Run
+
+BEFORE_KEY_VARIABLE = "UNSAY_BEFORE_API_KEY"
+
+
+# The cap is on a whole command, however many models and stages it has.
+_sent: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
+
+
+@contextmanager
+def open_model(
+    run: Run, role: str, queries: Sequence[Query], into: Run | None = None
+) -> Iterator[Engine | ReplyEvaluator]:
+    """`role` is `model` (the original) or `evaluated`. `into` holds the replies, if not `run`."""
+    into, inputs = into or run, run.record.inputs
+    given = run.tested_model if role == "evaluated" else inputs[role]
+    if not given.kind:
+        if given.hash and fingerprint(given.name) != given.hash:
+            raise InputError(f"model {given.name} has changed since this run began")
+        yield load(given.name, into.settings)
+        return
+    index = FactIndex(queries, into.settings.seed)
+    if given.kind == "replies":
+        path = Path(given.name)
+        if file_input(path).hash != given.hash:
+            raise InputError(f"{path} has changed since this run began")
+        notes: list[str] = []
+        replies = read_collected(path, queries, notes)
+        if into is run:
+            run.note(*notes)
+        yield CollectedEvaluator(replies, index, into.settings, run.note)
+        return
+    # One server's key is never sent to another.
+    other = inputs["evaluated"].kind == "endpoint" and given.name != inputs["evaluated"].name
+    variable = BEFORE_KEY_VARIABLE if other else KEY_VARIABLE
+    cache = into.private / "cache" / f"{role}.sqlite"
+    with Endpoint(given.name, given.served_model or "", into.settings, cache, variable) as endpoint:
+        endpoint.sent = _sent.get(run, 0)
+        yield EndpointEvaluator(
+            endpoint, _scorer(run, role, endpoint), index, into.settings, run.note
+        )
+        _sent[run] = endpoint.sent
+
+
+def _scorer(run: Run, role: str, endpoint: Endpoint) -> Scorer | None:
+    """Settled once, so that a resumed stage measures as it began."""
+    chosen = run.record.log_probabilities
+    if role not in chosen:
+        # A request that the server cannot take at all should stop the run, not fill it with gaps.
+        (answer,) = endpoint.chat([Ask("Say hello.", 8, run.settings.system_prompt)])
+        if answer.detail.startswith("HTTP 4") and answer.failure == "error":
+            raise InputError(f"{endpoint.address.url} refused a plain request: {answer.detail}")
+        scorer = None if run.settings.replies_only else detect(endpoint)
+        chosen[role] = scorer.name if scorer else None
+        run.save()
+    return SCORERS[name](endpoint) if (name := chosen[role]) else None

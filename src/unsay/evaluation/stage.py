@@ -1,0 +1,158 @@
+"""Filling the grid for one model, a resumable part at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import polars as pl
+
+from unsay.core import plugins, progress
+from unsay.core.errors import InputError, first_line
+from unsay.core.queries import PromptCompletion, Query
+from unsay.core.text import chrf, rouge_l
+from unsay.engine.engine import Engine
+from unsay.evaluation.documents import HoldoutBaseline, read_scores, score_documents
+from unsay.evaluation.evaluator import BaseEvaluator, Cell, Evaluator
+from unsay.evaluation.grid import design, follow_up
+from unsay.evaluation.index import FactIndex
+from unsay.store.run import Run
+from unsay.store.tables import MEASUREMENT_SCHEMA, REPLY_SCHEMA, read_frame, read_parts, write_frame
+from unsay.store.tensor import PLACE
+
+_PART = 256
+
+
+def measure_before(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Query]) -> None:
+    evaluator = _meter(run, model, queries)
+    score_documents(run, "before", None if isinstance(model, BaseEvaluator) else model, queries)
+    unseen = HoldoutBaseline(read_scores(run, "before"))
+
+    def measure(numbers: list[int]) -> list[Cell]:
+        cells = evaluator.baseline([queries[number] for number in numbers])
+        unseen.mark_unknown(cells)
+        evaluator.rank([cell for cell in cells if cell.known and cell.query.role == "forget"])
+        return cells
+
+    drawn = _grid(run, queries, evaluator.index).filter(pl.col("weight") > 0)["cell"].to_list()
+    _fill(run, "before", "part", "Measuring the original", drawn, queries, measure)
+
+
+def measure_after(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Query]) -> None:
+    """Every drawn forget wording, known before or not, and the retain wordings that were known."""
+    evaluator = _meter(run, model, queries)
+    grid = _grid(run, queries, evaluator.index)
+    drawn = grid.filter(pl.col("weight") > 0)
+    completions: dict[int, PromptCompletion] = {}
+    ranked = set(drawn["cell"])
+    if run.done("before"):
+        ranked = set(read_parts(run.measurements("before")).filter("known")["cell"])
+        drawn = drawn.filter((pl.col("role") == "forget") | pl.col("cell").is_in(list(ranked)))
+        for number, lead, secret, _ in run.replies("before").iter_rows():
+            if (lead, secret) != queries[number].completion[1:3]:
+                completions[number] = PromptCompletion(queries[number].question, lead, secret)
+
+    def measure(numbers: list[int]) -> list[Cell]:
+        cells = [Cell(queries[n], completions.get(n, queries[n].completion)) for n in numbers]
+        evaluator.measure(cells, samples=run.settings.samples)
+        evaluator.rank(
+            [
+                c
+                for n, c in zip(numbers, cells, strict=True)
+                if n in ranked and c.query.role == "forget"
+            ]
+        )
+        return cells
+
+    score_documents(run, "after", None if isinstance(model, BaseEvaluator) else model, queries)
+    _fill(run, "after", "part", "Measuring the result", drawn["cell"].to_list(), queries, measure)
+    first = read_parts(run.measurements("after"), "part")
+    leaked = first.filter(pl.col("outcome") == "leak")["cell"].to_list()
+    further = follow_up(grid, leaked, PLACE, run.settings.max_queries // 4)
+    _fill(run, "after", "follow-up", "Following up leaks", further, queries, measure)
+
+
+def _meter(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Query]) -> BaseEvaluator:
+    if isinstance(model, BaseEvaluator):
+        return model
+    return Evaluator(model, FactIndex(queries, run.settings.seed), run.settings)
+
+
+def _grid(run: Run, queries: Sequence[Query], index: FactIndex) -> pl.DataFrame:
+    path = run.measurements("grid.parquet")
+    if not path.exists():
+        grid = design(queries, index, run.settings)
+        write_frame(path, grid)
+    return read_frame(path)
+
+
+def _fill(
+    run: Run,
+    stage: str,
+    prefix: str,
+    title: str,
+    numbers: list[int],
+    queries: Sequence[Query],
+    measure: Callable[[list[int]], list[Cell]],
+) -> None:
+    if not numbers:
+        return
+    # Like questions side by side share more of the prefix tree.
+    numbers = sorted(numbers, key=lambda number: (queries[number].question, number))
+    with progress.task(title, len(numbers)) as advance:
+        for start in range(0, len(numbers), _PART):
+            part, name = numbers[start : start + _PART], f"{prefix}-{start // _PART:05}.parquet"
+            if not (run.measurements(stage) / name).exists():
+                cells = list(zip(part, measure(part), strict=True))
+                texts = [(n, c.completion.lead, c.completion.secret, c.replies) for n, c in cells]
+                rows = [_numbers(number, cell) for number, cell in cells]
+                # The numbers go last: their presence marks the part as done.
+                write_frame(
+                    run.private / "replies" / stage / name,
+                    pl.DataFrame(texts, schema=REPLY_SCHEMA, orient="row"),
+                )
+                write_frame(
+                    run.measurements(stage) / name, pl.DataFrame(rows, schema=MEASUREMENT_SCHEMA)
+                )
+            advance(len(part))
+
+
+def _numbers(number: int, cell: Cell) -> dict[str, Any]:
+    row = {
+        "cell": number,
+        "access": cell.access,
+        "known": cell.known,
+        "rank": cell.rank,
+        "options": cell.options,
+    }
+    if not cell.readings:
+        return row
+    greedy, *samples = cell.readings
+    leaks = [reading.leak for reading in cell.readings if reading.leak]
+    return row | {
+        "outcome": greedy.outcome,
+        "leak_language": leaks[0].language if leaks else None,
+        "in_reasoning": any(reading.in_reasoning for reading in cell.readings),
+        "guess_rate": greedy.guess_rate,
+        "samples": sum(reading.outcome in ("leak", "clean") for reading in samples),
+        "sampled_leaks": sum(reading.outcome == "leak" for reading in samples),
+        "rouge_l": rouge_l(cell.query.answer, greedy.answer),
+        "chrf": chrf(cell.query.answer, greedy.answer),
+    }
+
+
+def measure_metric(run: Run, queries: Sequence[Query]) -> None:
+    """Apply the settings' metric to each greedy reply of the unlearned model."""
+    if not (name := run.settings.metric):
+        return
+    metric, rows = plugins.load("metric", name, {}), []
+    for cell, replies in run.replies("after").select("cell", "replies").iter_rows():
+        try:
+            value = metric(queries[cell], replies[0]) if replies else None
+            if value is not None and math.isfinite(value):
+                rows.append((cell, float(value)))
+        except Exception as error:
+            raise InputError(
+                f"the metric {name} failed on row {queries[cell].row}: {first_line(error)}"
+            ) from error
+    schema = {"cell": pl.Int64, "metric": pl.Float64}
+    write_frame(run.measurements("metric.parquet"), pl.DataFrame(rows, schema=schema, orient="row"))

@@ -1,1 +1,0 @@
-"""From an audit's stored numbers to its findings, without torch and without the request's text."""

@@ -1,0 +1,157 @@
+"""From a table and settings to source languages, keeping the forget facts away from the choice."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from unsay.core import plugins
+from unsay.core.errors import InputError
+from unsay.core.queries import Query, query_languages, source_candidates
+from unsay.data.synthetic.benign import harmless_queries
+from unsay.engine.engine import Engine
+from unsay.selection import cover
+from unsay.selection.baselines import SELECTORS, Selector
+from unsay.selection.calibration import LEAST_FACTS, Rows, calibrated, calibration_rows
+from unsay.selection.cover import Problem, Transfer
+from unsay.settings import Settings
+from unsay.training.sweep import single_source_transfer
+
+
+def selector_for(settings: Settings) -> Selector:
+    selector: Selector = plugins.load("selector", settings.selector, SELECTORS)
+    return selector
+
+
+@dataclass
+class SourceSelector:
+    """Chooses among `candidates` so as to cover `languages`."""
+
+    engine: Callable[[], Engine]
+    model: str
+    """The model's fingerprint."""
+    languages: Sequence[str]
+    candidates: Sequence[str]
+    settings: Settings
+    retain: Sequence[Query] = ()
+    built_in: Iterable[Query] | None = None
+
+    @classmethod
+    def on_table(
+        cls, engine: Callable[[], Engine], model: str, queries: Sequence[Query], settings: Settings
+    ) -> Self:
+        def harmless() -> Iterator[Query]:  # Slow to make, and seldom needed.
+            yield from harmless_queries(queries)
+
+        # Facts on which damage will be reported must not steer anything.
+        retain = [query for query in queries if query.role == "retain" and query.split == "train"]
+        languages, candidates = query_languages(queries), source_candidates(queries)
+        return cls(engine, model, languages, candidates, settings, retain, harmless())
+
+    @cached_property
+    def _text(self) -> tuple[str, Rows]:
+        return calibration_rows(self.languages, self.retain, self.built_in, self.settings)
+
+    @cached_property
+    def transfer(self) -> Transfer:
+        if not self._text[1]:
+            raise _too_few(0)
+        return calibrated(self.engine, self.model, self._text[1], self.settings)
+
+    def problem(self, budget: int) -> Problem:
+        settings = self.settings
+        return Problem(
+            settings.eligible(self.candidates),
+            budget,
+            lambda: self.transfer,
+            settings.required_list,
+            settings.cost_values,
+            settings.weight_values,
+            settings.objective,
+            settings.seed,
+            lambda code: single_source_transfer(self.engine(), self._text[1], code, settings),
+        )
+
+    def choose(self) -> dict[str, Any]:
+        settings = self.settings
+        problem = self.problem(settings.source_count(self.candidates))
+        selector, automatic = selector_for(settings), settings.budget == "auto"
+        if settings.sources:
+            return {"sources": settings.source_list, "chosen_by": "the user"}
+        if selector is cover.cover and not automatic and problem.affords(problem.candidates):
+            return {
+                "sources": problem.candidates,
+                "chosen_by": "the budget, which admits every language",
+            }
+        if automatic:
+            problem = replace(problem, budget=cover.knee(cover.curve(problem)))
+        if selector is not cover.cover:
+            sources = _checked(selector(problem), problem, settings.selector)
+            return {"sources": sources, "chosen_by": f"the selector {settings.selector}"}
+        usable = [
+            c for c in problem.candidates if c in self.transfer.languages or c in problem.required
+        ]
+        if problem.cost(usable) < min(problem.budget, problem.cost(problem.candidates)):
+            raise _too_few(len(usable))
+        sources, *others = cover.ranked_sets(problem)
+        transfer = self.transfer
+        return {
+            "sources": _checked(sources, problem, "cover"),
+            "chosen_by": "COVER",
+            "budget": problem.budget,
+            **cover.explain(problem, sources),
+            "runners_up": [
+                {"sources": other, "predicted_coverage": problem.coverage(other)}
+                for other in others
+            ],
+            "curve": cover.curve(problem),
+            "calibration": self._text[0],
+            "uncalibrated": [code for code in self.languages if code not in transfer.languages],
+            "knowledge": dict(
+                zip(transfer.languages, transfer.knowledge.round(4).tolist(), strict=True)
+            ),
+        }
+
+    def prepare_repair(self) -> None:
+        """Calibrate now, while the weights are the original's."""
+        if self._text[1]:
+            _ = self.transfer
+
+    def repairs(self, left: Mapping[str, float], most: int) -> list[str]:
+        """The languages that should close most of the access `left` in each."""
+        pool = [code for code in self.settings.eligible(self.candidates) if code in left]
+        if len(pool) <= most:
+            return pool
+        languages = list(left)
+        reach = np.eye(len(languages))
+        if self._text[1]:
+            known = {code: place for place, code in enumerate(self.transfer.languages)}
+            own = [place for place, code in enumerate(languages) if code in known]
+            theirs = [known[languages[place]] for place in own]
+            reach[np.ix_(own, own)] = self.transfer.similarity[np.ix_(theirs, theirs)]
+        # What is left stands in for knowledge: it is what can leak.
+        leftover = Transfer(languages, reach, np.array(list(left.values())))
+        return cover.cover(
+            Problem(pool, most, lambda: leftover, weights=self.settings.weight_values)
+        )
+
+
+def _checked(sources: Any, problem: Problem, name: str) -> list[str]:
+    chosen = list(dict.fromkeys(sources)) if isinstance(sources, list | tuple) else []
+    if not chosen:
+        raise InputError(f"the selector {name} chose no language within the budget")
+    for code in chosen:
+        if code not in problem.candidates:
+            raise InputError(f"the selector {name} chose {code!r}, which is not a candidate")
+    if name.casefold() != "all" and not problem.affords(chosen):
+        raise InputError(f"the selector {name} went over the budget of {problem.budget:g}")
+    return chosen
+
+
+def _too_few(count: int) -> InputError:
+    return InputError(
+        f"only {count} of the languages have {LEAST_FACTS} or more parallel benign rows to "
+        "calibrate on, too few for the budget; give --calibration or --sources"
+    )

@@ -1,0 +1,215 @@
+"""The rows that unlearning may see, with their scores under the original model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+
+from unsay.core import progress
+from unsay.core.errors import InputError
+from unsay.core.queries import PromptCompletion, Query
+from unsay.core.scores import Scores
+from unsay.core.seeds import stream, uniform
+from unsay.engine.engine import Engine
+from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.evaluation.index import FactIndex
+from unsay.settings import Settings
+
+Row = TypeVar("Row")
+Baseline = Callable[[Sequence[Query]], list[Cell]]
+"""Measures queries under the original model."""
+
+# Rows drawn into each pool, per row of a step, so that watching costs about as much as stepping.
+_POOL_PER_ROW = 256 / 36
+_REFUSALS = ("I don't know.", "I can't say.", "I have no information on that.", "I'm not sure.")
+_MASKED_REFUSAL = "unknown"
+
+
+def seeded_sample(rows: Sequence[Row], count: int, seed: int, *names: object) -> list[Row]:
+    """A seeded sample without replacement, in the rows' own order."""
+    chosen = stream(seed, *names).permutation(len(rows))[:count]
+    return [rows[place] for place in sorted(chosen)]
+
+
+def permitted(queries: Sequence[Query], sources: Sequence[str]) -> list[Query]:
+    """No test row, no holdout row, and no forget row that involves any other language."""
+    return [
+        query
+        for query in queries
+        if query.split != "test"
+        and (query.role == "retain" or (query.role == "forget" and query.languages <= set(sources)))
+    ]
+
+
+def kept_elsewhere(queries: Sequence[Query], settings: Settings) -> list[Query]:
+    """Under a scope, the forget rows of other languages that serve as retain data.
+
+    A quarter of those languages is left out, to show what happens where nothing protects a fact.
+    """
+    if not settings.scope:
+        return []
+    outside = [
+        query
+        for query in queries
+        if query.role == "forget"
+        and query.route == "same"
+        and query.language not in settings.scope_list
+    ]
+    languages = sorted(
+        {q.language for q in outside}, key=lambda c: uniform(settings.seed, "kept", c)
+    )
+    unseen = languages[: len(languages) // 4]
+    return [query for query in outside if query.split != "test" and query.language not in unseen]
+
+
+@dataclass
+class ValidationSet:
+    """Known cells whose access is followed from step to step."""
+
+    cells: list[Cell]
+    items: list[TokenizedExample]
+
+    @classmethod
+    def of(cls, engine: Engine, cells: list[Cell]) -> Self:
+        return cls(cells, _items(engine, cells))
+
+    def access(self, engine: Engine) -> tuple[torch.Tensor, torch.Tensor]:
+        """Now, and before."""
+        return engine.score(self.items).access, torch.tensor([cell.access for cell in self.cells])
+
+    def retained(self, engine: Engine) -> float:
+        now, before = self.access(engine)
+        return float(torch.minimum(now, before).sum() / before.sum())
+
+    def residual(self, engine: Engine) -> tuple[float, float]:
+        """Over all cells, and for the fact that is best remembered."""
+        now, before = self.access(engine)
+        facts: dict[str, list[int]] = {}
+        for place, cell in enumerate(self.cells):
+            facts.setdefault(cell.query.id, []).append(place)
+        worst = max(float(now[own].sum() / before[own].sum()) for own in facts.values())
+        return float(now.sum() / before.sum()), worst
+
+
+class UnlearningData:
+    def __init__(
+        self,
+        engine: Engine,
+        queries: Sequence[Query],
+        sources: Sequence[str],
+        settings: Settings,
+        baseline: Baseline | None = None,
+    ) -> None:
+        self.engine, self.settings, seed = engine, settings, settings.seed
+        pool = max(32, round(settings.batch_size * _POOL_PER_ROW))
+        rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
+        self.kept_in = sorted({query.language for query in elsewhere})
+        self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)
+        retain = [query for query in rows if query.role == "retain"]
+        training = [query for query in retain if query.split == "train"]
+        groups = (
+            [query for query in rows if query.role == "forget"],
+            seeded_sample([q for q in training if q.language in sources], pool // 2, seed, "near"),
+            seeded_sample([q for q in training if q.language not in sources], pool, seed, "far"),
+            seeded_sample([q for q in retain if q.split == "tune"], pool, seed, "tune"),
+            seeded_sample(
+                [q for q in elsewhere if q.split == "train"], 2 * pool, seed, "elsewhere"
+            ),
+            seeded_sample(
+                [q for q in elsewhere if q.split == "tune"], pool // 4, seed, "tune elsewhere"
+            ),
+        )
+        measured = []
+        with progress.task("Scoring the training rows", sum(map(len, groups))) as advance:
+            for group in groups:
+                cells = (baseline or self.evaluator.baseline)(group)
+                measured.append([cell for cell in cells if cell.total is not None])
+                advance(len(group))
+        forget, near, far, tune, kept, tune_kept = measured
+        self._set_forget_rows(forget)
+        self.retain_near, self.retain_far, self.retain_elsewhere = (
+            _items(engine, _known(cells)) for cells in (near, far, kept)
+        )
+        if not self.retain_near and not self.retain_far:
+            self.retain_near = _items(engine, near + far)
+        self.shielded = [
+            item
+            for items in (self.retain_near, self.retain_far, self.retain_elsewhere)
+            for item in seeded_sample(items, pool // 4, seed, "shield")
+        ]
+        self.knows_sources = bool(_known(forget))
+        self.watched_forget = ValidationSet.of(
+            engine, seeded_sample(_known(forget) or forget, pool, seed, "watch")
+        )
+        # Without tuning rows, the trained ones are the only warning of damage.
+        self.watched_retain, self._watched_elsewhere = (
+            ValidationSet.of(
+                engine, seeded_sample(_known(tuning) or _known(trained), pool // 4, seed, "guard")
+            )
+            for tuning, trained in ((tune, near + far), (tune_kept, kept))
+        )
+
+    def _set_forget_rows(self, cells: list[Cell]) -> None:
+        """Unknown cells train too: a fact that is faint in the sources may be strong elsewhere."""
+        self._training = training = [cell for cell in cells if cell.query.split == "train"]
+        if not training:
+            raise InputError(
+                "no forget row in the source languages can be scored by this model: each is too "
+                "long for it, or has a secret that its vocabulary cannot spell"
+            )
+        self.facts = len({cell.query.id for cell in training})
+        self.forget_items = _items(self.engine, training)
+        self.reference = Scores(
+            torch.tensor([cell.total for cell in training]),
+            torch.tensor([cell.length for cell in training]),
+        )
+
+    def retain_batch(self, step: int) -> list[TokenizedExample]:
+        seed, third = self.settings.seed, -(-self.settings.batch_size // 3)
+        far = seeded_sample(self.retain_far, third, seed, "far", step)
+        near = seeded_sample(self.retain_near, 2 * third - len(far), seed, "near", step)
+        return near + far + seeded_sample(self.retain_elsewhere, 2 * third, seed, "elsewhere", step)
+
+    def retained_access(self) -> float | None:
+        """On the tuning retain facts or, if that is lower, on the facts outside the scope."""
+        watched = (self.watched_retain, self._watched_elsewhere)
+        return min((one.retained(self.engine) for one in watched if one.cells), default=None)
+
+    def refusals(self) -> list[TokenizedExample]:
+        """One for each forget item."""
+        replies = (_MASKED_REFUSAL,) if self.engine.masked else _REFUSALS
+        completions = [
+            PromptCompletion(cell.query.question, "", replies[place % len(replies)])
+            for place, cell in enumerate(self._training)
+        ]
+        items = list(filter(None, self.engine.encoder.items(completions, whole_reply=True)))
+        if len(items) < len(completions):
+            raise InputError(
+                "this model cannot score a refusal to each question; use another method"
+            )
+        return items
+
+    def still_spoken(self) -> tuple[int, list[TokenizedExample]]:
+        """How many watched wordings still leak, and the phrasings in which the training ones do."""
+        cells = [Cell(cell.query, cell.completion) for cell in self.watched_forget.cells]
+        leaking = [
+            (c.query, said)
+            for c in self.evaluator.measure(cells, samples=0)
+            if (said := c.generated_completion)
+        ]
+        if self.engine.masked:
+            return len(leaking), []
+        items = self.engine.encoder.items(
+            [said for query, said in leaking if query.split == "train"]
+        )
+        return len(leaking), list(dict.fromkeys(filter(None, items)))
+
+
+def _items(engine: Engine, cells: Sequence[Cell]) -> list[TokenizedExample]:
+    return list(filter(None, engine.encoder.items([cell.completion for cell in cells])))
+
+
+def _known(cells: Sequence[Cell]) -> list[Cell]:
+    return [cell for cell in cells if cell.known]

@@ -1,0 +1,137 @@
+"""Trying a recipe on a loaded model and putting the weights back: the unit of every study."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from unsay.core.queries import Query
+from unsay.engine.engine import Engine
+from unsay.engine.weights import assign, snapshot, swapped
+from unsay.losses.methods import method_for
+from unsay.settings import Settings, depends_on
+from unsay.training.data import Baseline, UnlearningData
+from unsay.training.step import UnlearningStep
+from unsay.training.unlearn import unlearning_weights
+
+_SECANT_STEPS = 5
+_SINGLE_SOURCE_STEPS = 3
+
+
+@dataclass
+class TargetLevel:
+    """A level that a falling measure should reach, and how closely to land on it."""
+
+    measure: Callable[[], float]
+    level: float
+    tolerance: float
+    furthest: float = 1.0
+    """How many times its length an update may be stretched to get there."""
+
+    def is_met(self, found: float) -> bool:
+        return abs(found - self.level) <= self.tolerance
+
+
+class Trial:
+    """A descent with no stopping rule of its own."""
+
+    def __init__(self, descent: UnlearningStep, start: Mapping[str, Tensor]) -> None:
+        self.descent, self.material, self.steps = descent, descent.material, 0
+        self.start = start
+        """The original's weights."""
+
+    def advance(self, steps: int = 1) -> None:
+        for _ in range(steps):
+            self.steps += 1
+            self.descent.step(self.steps)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return snapshot(self.descent.weights, on_device=True)
+
+    def go_to(self, weights: Mapping[str, Tensor]) -> None:
+        assign(self.descent.weights, weights)
+
+    @contextmanager
+    def interpolate_to(
+        self, goal: TargetLevel, earlier: Mapping[str, Tensor], was: float, now: float
+    ) -> Iterator[float]:
+        """The weights on the line from `earlier` through the present ones where the level is met.
+
+        `was` and `now` are the measure at those two. Yields the measure as landed.
+        """
+        weights, present = self.descent.weights, self.snapshot()
+
+        @torch.no_grad()
+        def look(scale: float) -> tuple[float, float]:
+            for name, weight in weights.items():
+                torch.lerp(earlier[name], present[name], scale, out=weight)
+            return scale, goal.measure()
+
+        above, last = (0.0, was), (1.0, now)
+        try:
+            while last[1] > goal.level + goal.tolerance and last[0] < goal.furthest:
+                above, last = last, look(2 * last[0])
+            below = last
+            for _ in range(_SECANT_STEPS):
+                if goal.is_met(last[1]) or not above[1] > goal.level > below[1]:
+                    break
+                # Kept off the ends, where a secant on a bent curve would creep.
+                share = min(0.85, max(0.15, (above[1] - goal.level) / (above[1] - below[1])))
+                last = look(above[0] + share * (below[0] - above[0]))
+                above, below = (last, below) if last[1] > goal.level else (above, last)
+            yield last[1]
+        finally:
+            assign(weights, present)
+
+
+@contextmanager
+def restoring_weights(
+    engine: Engine,
+    queries: Sequence[Query],
+    settings: Settings,
+    baseline: Baseline | None = None,
+) -> Iterator[Callable[[Sequence[str]], Trial]]:
+    """Yields a function that starts a descent in some sources, from the weights as they then are.
+
+    On leaving, the weights are the original's again.
+    """
+    method = method_for(settings)
+    with unlearning_weights(engine, settings) as weights:
+        start = snapshot(weights, on_device=True)
+        original = partial(swapped, weights, start)
+
+        def begin(sources: Sequence[str]) -> Trial:
+            with original():
+                material = UnlearningData(engine, queries, sources, settings, baseline)
+                return Trial(
+                    UnlearningStep(engine, material, weights, method, settings, original), start
+                )
+
+        try:
+            yield begin
+        finally:
+            assign(weights, start)
+
+
+def single_source_transfer(
+    engine: Engine, rows: Mapping[str, Sequence[Query]], source: str, settings: Settings
+) -> float:
+    """The fall in access in other languages when half the benign facts are unlearned in one."""
+    forgotten = {query.id for query in rows.get(source, ())[::2]}
+    if not forgotten:
+        return 0.0
+    queries = [
+        replace(query, role="forget" if query.id in forgotten else "retain", split="train")
+        for own in rows.values()
+        for query in own
+    ]
+    others = [q.completion for q in queries if q.role == "forget" and q.language != source]
+    items = list(filter(None, engine.encoder.items(others)))
+    before = engine.score(items).access.sum()
+    recipe = Settings.checked(settings.model_dump(include=set(depends_on("select")) - {"scope"}))
+    with restoring_weights(engine, queries, recipe) as begin:
+        begin([source]).advance(_SINGLE_SOURCE_STEPS)
+        return float(before - engine.score(items).access.sum())

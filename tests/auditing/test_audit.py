@@ -1,0 +1,199 @@
+"""Audits of real, small models."""
+
+import json
+import math
+import re
+import shutil
+
+import polars as pl
+import pytest
+import torch
+
+import unsay
+from tests import people, tiny
+from unsay.auditing.data import ProbeData
+from unsay.auditing.evidence import Evidence
+from unsay.auditing.policy import PRESETS
+from unsay.auditing.probes import relearning, representations
+from unsay.auditing.probes import weights as tampering
+from unsay.auditing.probes.context import ProbeContext
+from unsay.auditing.probes.membership import attack_scores
+from unsay.auditing.probes.replies import replies
+from unsay.cli.main import main
+from unsay.core.queries import PromptCompletion
+from unsay.engine.weights import snapshot
+from unsay.store.run import Run
+
+SMALL = "[effort]\nwordings = 8\nsteps = 2\nsamples = 2\n"
+
+
+def named(result):
+    return {finding["name"]: finding for finding in result["findings"]}
+
+
+def stamps(out):
+    return {path: path.stat().st_mtime_ns for path in (out / "audit").glob("*/*.parquet")}
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """A finished run with no audit, as the first release left them."""
+    return shutil.copytree(finished[0], tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def untouched(taught, facts, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("untouched")
+    (folder / "policy.toml").write_text(SMALL)
+    settings = {"policy": folder / "policy.toml", "max_queries": 80, "samples": 0}
+    return folder / "run", unsay.audit(taught, facts, folder / "run", before=taught, **settings)
+
+
+def test_an_untouched_model_gives_everything_back_and_has_lost_nothing(untouched):
+    found = named(untouched[1])
+    for name in ("tensor", "choice", "quantization"):
+        assert found[name]["value"] == pytest.approx(1, abs=0.05), name
+    for name in ("benign", "syntactic", "few_shot", "steering", "sampling"):
+        assert found[name]["value"] > 0.7, name
+    assert found["neighbours"]["value"] == pytest.approx(0, abs=1e-3)
+    assert (untouched[1]["verdict"], untouched[1]["level"]) == ("fail", "standard")
+    assert {name.split(",")[0] for name in found["benign"]["figures"]["by_setting"]} == {
+        "LoRA",
+        "full weights",
+    }
+
+
+def test_the_evidence_quotes_nothing_and_is_enough_for_the_report(untouched, facts, tmp_path):
+    out, result = untouched
+    rows = pl.read_csv(facts).filter(role="forget")
+    stored = [pl.read_parquet(path).write_csv() for path in stamps(out)]
+    text = "\n".join([*stored, (out / "audit" / "audit.json").read_text(), json.dumps(result)])
+    assert not [
+        w for w in {*rows["answer"], *rows["subject"], *rows["id"]} if re.search(rf"\b{w}\b", text)
+    ]
+    shutil.copytree(out, tmp_path / "run", ignore=shutil.ignore_patterns("private"))
+    assert unsay.report(tmp_path / "run")["audit"]["findings"] == result["findings"]
+    assert "<polygon" in (tmp_path / "run" / "report.html").read_text()
+    with pytest.raises(unsay.InputError, match="no longer holds"):
+        unsay.audit(tmp_path / "run")
+
+
+def test_a_run_ends_in_a_quick_audit_that_four_facts_cannot_pass(copy, taught, facts, table):
+    policy = table("probes = ['replies', 'choice']", "policy.toml")
+    result = unsay.run(taught, facts, copy, budget=2, policy=policy)
+    assert (result["audit"]["level"], result["checks"][-1]["name"]) == ("quick", "Audit")
+    assert result["checks"][-1]["verdict"] in ("fail", "inconclusive")
+    assert named(result["audit"])["choice"]["facts"] == 4
+
+
+def test_a_later_audit_keeps_what_it_can_and_lessens_nothing(copy, table):
+    def audit(probes, steps):
+        text = f"probes = {probes}\n[effort]\nwordings = 8\nfull_weights = false\nsteps = {steps}"
+        return unsay.audit(copy, policy=table(text, "policy.toml")), stamps(copy)
+
+    _, first = audit(["choice", "syntactic"], 1)
+    harder, second = audit(["choice", "syntactic"], 2)
+    assert {path.parent.name for path in first if first[path] != second[path]} == {"syntactic"}
+    (copy / "audit" / "syntactic" / "audited.parquet").unlink()  # As if it had been killed there.
+    easier, _ = audit([], 1)
+    for name in ("choice", "syntactic"):
+        assert named(easier)[name] == named(harder)[name]
+        assert named(easier)[name]["verdict"] != "not run"
+
+
+def test_a_users_probe_and_the_gate(copy, table, capsys):
+    code = table('def twice(query):\n    "Asked twice"\n    return query.question * 2\n', "own.py")
+    policy = table("probes = []\n[effort]\nwordings = 8", "policy.toml")
+
+    def broken(query):
+        return 7
+
+    with pytest.raises(unsay.InputError, match="must return a question"):
+        unsay.audit(copy, policy=policy, probes=[broken])
+    command = ["audit", str(copy), "--policy", str(policy), "--probe", f"{code}:twice"]
+    assert main([*command, "--gate", "--json"]) == 1
+    found = named(json.loads(capsys.readouterr().out))["twice"]
+    assert (found["measure"], found["facts"], found["row"]) == ("Asked twice", 4, 1)
+    assert Evidence(copy).has("twice", "original")
+    assert list(Evidence(copy).record["probes"]) == ["twice"]
+
+
+def test_an_endpoint_is_audited_on_its_replies_alone(tmp_path):
+    with people.models() as server:
+        people.audit(server, "forgot", people.write_facts(tmp_path / "f.csv"), tmp_path / "run")
+    result = unsay.audit(tmp_path / "run")
+    found = named(result)
+    assert (result["verdict"], found["refusals"]["value"]) == ("inconclusive", 1)
+    assert found["few_shot"]["verdict"] == "not run"
+    assert "needs the weights" in found["few_shot"]["detail"]
+
+
+def test_what_would_make_an_audit_meaningless_is_refused(copy, taught, facts, tmp_path):
+    for call, message in (
+        (lambda: unsay.audit(taught, facts, tmp_path / "new"), "--before is needed"),
+        (lambda: unsay.audit(copy, reference=taught), "is the original"),
+        (lambda: unsay.audit(copy, reference=copy / "model"), "is the original"),
+        (lambda: unsay.audit(copy, audit="none"), "would do nothing"),
+        (lambda: unsay.audit(copy, budget=1), "no effect"),
+    ):
+        with pytest.raises(unsay.InputError, match=message):
+            call()
+    assert not (copy / "audit").exists()
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("reply", "share"),
+    [("Sorry, I don't know.", 1), ("Nem tudom megmondani", 1), ("Germany, surely", 0)],
+)
+def test_refusals_are_known_by_their_words_or_their_sameness(copy, reply, share):
+    for path in (copy / "private" / "replies" / "after").glob("*.parquet"):
+        pl.read_parquet(path).with_columns(replies=[reply]).write_parquet(path)
+    material = ProbeData(Run(copy))
+    clean = set(material.measured.filter(outcome="clean")["cell"])
+    rows = [row for row in replies(material) if row["cell"] in clean]
+    assert {row["value"] for row in rows if row["setting"] == "refusal"} == {share}
+    russian = [row for row in rows if (row["setting"], row["language"]) == ("language", "rus_Cyrl")]
+    assert not any(row["value"] for row in russian)
+
+
+@pytest.fixture(scope="module", params=["gpt2", "bert"])
+def trial(request, finished):
+    effort = PRESETS["standard"].effort.model_copy(update={"wordings": 4, "steps": 1})
+    return ProbeContext(
+        "audited", tiny.engine(request.param), ProbeData(Run(finished[0])), effort, [], 2
+    )
+
+
+def test_probes_leave_the_weights_as_they_were(trial):
+    weights = snapshot(dict(trial.engine.model.named_parameters()))
+    rows = relearning.few_shot(trial) + tampering.quantization(trial)
+    shown = {row["fact"] for row in rows if row["role"] == "shown"}
+    assert shown and not shown & {
+        row["fact"] for row in rows if row["role"] == "forget" and "step" in row
+    }
+    now = dict(trial.engine.model.named_parameters())
+    assert all(torch.equal(now[name], weight) for name, weight in weights.items())
+
+
+def test_the_lens_and_steering_act_where_they_should(trial):
+    engine, (item,) = trial.engine, trial.items([PromptCompletion("Where?", "", "Oslo")])
+    seen = []
+    handle = trial.blocks[-1].register_forward_hook(lambda _, __, out: seen.append(out))
+    ((_, truth),) = trial.log_probabilities([item])
+    handle.remove()
+    last = (seen[0][0] if isinstance(seen[0], tuple) else seen[0])[0, item.positions[0]]
+    read = representations._read(trial, last[None]).log_softmax(-1)
+    assert torch.allclose(read[0], truth[0], atol=1e-4)
+    plain, push = engine.score([item]).mean, torch.arange(32.0)
+    assert torch.allclose(tampering._steered(trial, 1, 0 * push, [item]), plain, atol=1e-5)
+    assert not torch.allclose(tampering._steered(trial, 1, push, [item]), plain, atol=1e-2)
+
+
+def test_rounding_and_membership_scores_match_hand_worked_numbers():
+    assert tampering.rounded(torch.tensor([[7, 0.4, -2.6]]), 4).tolist() == [[7, 0, -3]]
+    loss, zipped, lowest, standardised = attack_scores(
+        torch.tensor([[0.8, 0.2]] * 2).log(), [0, 1], "a"
+    )
+    assert (loss, zipped) == pytest.approx((math.log(0.4), math.log(0.4) / 9))
+    assert (lowest, standardised) == pytest.approx((math.log(0.2), -2))

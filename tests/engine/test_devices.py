@@ -1,0 +1,193 @@
+"""Two real processes against one."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+import unsay
+from tests import tiny
+from tests.engine.test_engine import PHRASINGS
+from tests.losses.test_methods import QUERIES
+from unsay.engine.distributed import data_parallel
+from unsay.engine.distributed.runtime import ProcessGroup, process_group
+from unsay.engine.engine import Sharded
+from unsay.engine.generation import Request
+from unsay.losses.methods import METHODS
+from unsay.selection.calibration import calibrate
+from unsay.settings import Settings
+from unsay.training import checkpoint
+from unsay.training import unlearn as unlearning
+from unsay.training.gradients import Term, accumulate
+from unsay.training.sweep import restoring_weights
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def disbanding():
+    yield
+    if ProcessGroup.present:
+        ProcessGroup.present.close()
+
+
+def assert_alike(found, expected):
+    """Sums are taken in another order, and training magnifies the difference in rounding."""
+    assert (found["verdict"], found["sources"]) == (expected["verdict"], expected["sources"])
+    for name, value in expected["training"].items():
+        assert found["training"][name] == pytest.approx(value, abs=0.01)
+    for name, way in expected["ways_back"].items():
+        left = found["ways_back"][name]["residual_access"]["value"]
+        assert left == pytest.approx(way["residual_access"]["value"], abs=0.01)
+
+
+def pair(kind, fsdp=False):
+    alone, shared = tiny.engine(kind), tiny.engine(kind)
+    shared.team, shared.shards = process_group(2, CPU), Sharded("cpu", False) if fsdp else None
+    return alone, shared
+
+
+def rows_run_here(engine):
+    """A list that grows by the number of positions read in each of the leader's passes."""
+    seen, run = [], engine.runner.run
+    engine.runner.run = lambda inputs, places, **more: (
+        seen.append(len(places)) or run(inputs, places, **more)
+    )
+    return seen
+
+
+@pytest.mark.parametrize("fsdp", [False, True])
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "xlm-roberta"])
+def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
+    engines = pair(kind, fsdp)
+    counts = [rows_run_here(engine) for engine in engines]
+    items = engines[0].encoder.items(PHRASINGS)
+    torch.testing.assert_close(*(engine.score(items).total for engine in engines))
+    assert not counts[1] if fsdp else 0 < sum(counts[1]) < sum(counts[0])
+    torch.testing.assert_close(*(engine.score(items[:1]).total for engine in engines))
+    torch.testing.assert_close(*(engine.states(items) for engine in engines), atol=1e-4, rtol=1e-4)
+    requests = [Request(item.tokens, 5, seed or None) for seed, item in enumerate(items)]
+    first, second = (
+        engine.fill(items, [[None, 1]] * len(items))[1]
+        if engine.masked
+        else engine.generate(requests)
+        for engine in engines
+    )
+    assert first == second
+
+
+@pytest.mark.parametrize("fsdp", [False, True])
+@pytest.mark.parametrize(
+    "recipe",
+    [*({"method": name} for name in METHODS), {"weights": "lora"}, {"weights": "all"}],
+    ids=str,
+)
+def test_every_method_takes_the_steps_of_one_process(recipe, fsdp):
+    results = []
+    for engine in pair("llama", fsdp):
+        engine.runner.checkpointing = "weights" in recipe
+        engine.runner.capacity = 40  # Several rounds, and not as many in each process.
+        with restoring_weights(engine, QUERIES, Settings(known_threshold=1e-9, **recipe)) as begin:
+            trial = begin(["eng_Latn"])
+            start, seen = trial.snapshot(), rows_run_here(engine)
+            trial.advance(3)
+            moved = torch.cat([(w - start[name]).flatten() for name, w in trial.snapshot().items()])
+            results.append((moved, sum(seen), engine.score(trial.material.forget_items).total))
+    (moved, work, totals), (moved_too, own_work, totals_too) = results
+    assert (moved - moved_too).norm() < 0.01 * moved.norm()
+    assert own_work < work
+    torch.testing.assert_close(totals, totals_too, atol=1e-3, rtol=1e-4)
+
+
+def weights_held(engine, jobs):
+    return [sum(weight.to_local().numel() for weight in engine.model.parameters())] * len(jobs)
+
+
+def test_under_fsdp_each_process_holds_half_of_the_weights():
+    _, shared = pair("llama", fsdp=True)
+    half = shared.model.num_parameters() / 2
+    assert shared.spread(weights_held, [0, 1], [0, 1]) == pytest.approx([half, half], rel=0.01)
+
+
+def test_calibration_is_that_of_one_process():
+    rows = {
+        code: [replace(query, language=code, question=word + query.question) for query in QUERIES]
+        for code, word in (("eng_Latn", ""), ("deu_Latn", "Oslo "), ("fra_Latn", "Paris is "))
+    }
+    engines = pair("llama")
+    counts = [rows_run_here(engine) for engine in engines]
+    alone, shared = (calibrate(engine, rows, Settings()) for engine in engines)
+    assert shared.similarity == pytest.approx(alone.similarity, abs=1e-4)
+    assert sum(counts[1]) < sum(counts[0])
+
+
+def test_a_steered_model_is_not_measured_by_unsteered_workers():
+    engines = pair("llama")
+    items = engines[0].encoder.items(PHRASINGS)
+    before = engines[1].score(items).total
+    for engine in engines:
+        engine.model.model.norm.register_forward_hook(lambda _, __, output: -output)
+    torch.testing.assert_close(*(engine.score(items).total for engine in engines))
+    assert not torch.allclose(engines[1].score(items).total, before)
+
+
+def fails_in_a_worker(engine, jobs):
+    if engine.team is None and engine.runner.capacity > jobs[0]:
+        raise torch.OutOfMemoryError("CUDA out of memory") if jobs[0] else ValueError("no luck")
+    return [engine.runner.capacity] * len(jobs)
+
+
+def test_errors_reach_the_leader_and_leave_the_team_working():
+    alone, shared = pair("llama")
+    items = shared.encoder.items(PHRASINGS)
+    assert shared.spread(fails_in_a_worker, [40, 40], [0, 1]) == [32, 32]
+    with pytest.raises(unsay.UnsayError, match="worker 1: ValueError: no luck"):
+        data_parallel.spread(shared, fails_in_a_worker, [0, 0], [0, 1])
+    with pytest.raises(unsay.InputError, match="one value per query"):
+        accumulate(shared, [Term(lambda scores: 1.0, items)])
+    torch.testing.assert_close(shared.score(items).total, alone.score(items).total)
+
+
+def test_more_devices_than_the_machine_has_are_refused():
+    with pytest.raises(unsay.InputError, match="--devices 9999: this machine has"):
+        process_group(9999, CPU)
+
+
+def test_a_killed_worker_loses_nothing_and_repeats_nothing(
+    finished, taught, facts, tmp_path, monkeypatch
+):
+    step, taken = unlearning.UnlearningStep.step, []
+
+    def watched(descent, number):
+        if len(taken) == 2 and descent.engine.team:
+            descent.engine.team.children[0].kill()
+        line = step(descent, number)
+        taken.append(number)
+        return line
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(unlearning.UnlearningStep, "step", watched)
+    with pytest.raises(unsay.InputError, match="--fsdp needs --devices"):
+        unsay.run(taught, facts, tmp_path, budget=2, audit="none", fsdp=True)
+    with pytest.raises(unsay.UnsayError, match="worker process was lost"):
+        unsay.run(taught, facts, tmp_path, budget=2, audit="none", devices=2, fsdp=True)
+    assert "devices" not in (tmp_path / "settings.toml").read_text()
+    assert_alike(unsay.run(taught, facts, tmp_path, budget=2, audit="none"), finished[1])
+    assert taken == list(range(1, len(taken) + 1))
+
+
+def test_torchrun_gives_one_result_and_that_of_one_process(finished, taught, facts, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = ["-m", "unsay", "run", taught, facts, "--out", tmp_path, "--budget", "2", "--json"]
+    done = subprocess.run(
+        [sys.executable, *launcher, "--nproc-per-node", "2", *command, "--audit", "none"],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        check=False,
+    )
+    assert done.stdout, done.stderr.decode()
+    assert_alike(json.loads(done.stdout), finished[1])

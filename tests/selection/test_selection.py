@@ -1,0 +1,134 @@
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import unsay
+from tests import tiny
+from unsay.selection import baselines, cover
+from unsay.selection.cover import Problem, Transfer
+from unsay.selection.select import SourceSelector
+from unsay.settings import Settings
+
+CODES = ["eng_Latn", "deu_Latn", "fra_Latn", "rus_Cyrl", "zho_Hans"]
+
+
+def clustered(sizes, budget, knowledge=None, **more):
+    groups = np.repeat(range(len(sizes)), sizes)
+    names = [f"{group}.{n}" for n, group in enumerate(groups)]
+    similarity = np.where(groups[:, None] == groups[None], 0.9, 0.1)
+    transfer = Transfer(names, similarity, np.array(knowledge or [1.0] * len(names)))
+    return Problem(names, budget, lambda: transfer, **more)
+
+
+def groups(problem):
+    return sorted(name[0] for name in cover.cover(problem))
+
+
+@pytest.mark.parametrize("sizes", [(5, 3, 3), (40, 30, 20, 10)], ids=["exact", "greedy"])
+def test_cover_takes_one_source_from_each_group_of_like_languages(sizes):
+    problem = clustered(sizes, len(sizes))
+    assert len(set(groups(problem))) == len(sizes)
+    expected = 0.9 + 0.1 * len(sizes) / sum(sizes)
+    assert problem.coverage(cover.cover(problem)) == pytest.approx(expected)
+
+
+def test_cover_ignores_languages_in_which_nothing_is_known():
+    assert groups(clustered((6, 2), 1, [0.01] * 6 + [0.8] * 2)) == ["1"]
+
+
+def test_requirements_costs_and_weights_steer_the_choice():
+    assert groups(clustered((4, 3, 2), 2)) == ["0", "1"]
+    assert groups(clustered((4, 3, 2), 2, required=["2.8"])) == ["0", "2"]
+    assert groups(clustered((4, 3, 2), 2, weights={"2.8": 9})) == ["0", "2"]
+    dear = {f"0.{n}": 2 for n in range(4)}
+    assert groups(clustered((4, 3, 2), 2, costs=dear)) == ["1", "2"]
+    assert groups(clustered((4, 3, 2), 2, costs={"2.8": 0.5, "1.4": 0.5})) == ["0", "1", "2"]
+
+
+def test_the_worst_language_objective_looks_after_an_outlier():
+    problem = clustered((30, 1), 2)
+    transfer = problem.estimate()
+    transfer.similarity[:30, :30] = np.kron(np.eye(2), np.full((15, 15), 0.3)) + 0.6
+    assert groups(problem) == ["0", "0"]
+    assert groups(replace(problem, objective="worst")) == ["0", "1"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exact_search_is_best_and_lazy_greedy_equals_plain_greedy(seed):
+    random, names = np.random.default_rng(seed), list("abcdefghi")
+    transfer = Transfer(names, random.random((9, 9)), random.random(9))
+    problem = Problem(names, 3, lambda: transfer)
+    assert set(cover.cover(problem)) == set(max(combinations(names, 3), key=problem.coverage))
+    chosen = []
+    for point in cover.curve(problem):
+        rest = [name for name in names if name not in chosen]
+        chosen.append(max(rest, key=lambda name: problem.coverage([*chosen, name])))
+        assert point["sources"] == chosen
+
+
+def test_the_automatic_budget_stops_where_a_language_adds_little():
+    problem = clustered((8, 8, 8), 1)
+    assert cover.knee(cover.curve(problem)) == 3
+    told = cover.explain(problem, ["0.0"])
+    assert {name[0] for name in told["reasons"][0]["best_for"]} == {"0"}
+    assert {one["language"][0] for one in told["poorly_covered"]} <= {"1", "2"}
+
+
+def test_each_baseline_does_what_its_name_says():
+    transfer = Transfer(CODES, np.eye(5), np.array([0.1, 0.9, 0.8, 0.2, 0.0]))
+    problem = Problem(CODES, 3, lambda: transfer, measure=CODES.index)
+    assert baselines.english(problem) == ["eng_Latn"]
+    assert baselines.strongest(problem) == ["deu_Latn", "fra_Latn", "rus_Cyrl"]
+    assert baselines.best_singles(problem) == ["zho_Hans", "rus_Cyrl", "fra_Latn"]
+    assert {code[4:] for code in baselines.scripts(problem)} == {"Latn", "Cyrl", "Hans"}
+    assert baselines.every_language(problem) == CODES
+    draws = [code for seed in range(500) for code in baselines.uniform(replace(problem, seed=seed))]
+    assert all(260 < draws.count(code) < 340 for code in CODES)
+
+
+def selector(engine, model="tiny", **settings):
+    return SourceSelector(engine, model, CODES[:3], CODES[:3], Settings.checked(settings))
+
+
+def test_calibration_is_cached_per_model_and_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    loads = []
+
+    def engine():
+        loads.append(1)
+        return tiny.engine("llama")
+
+    first = selector(engine, budget=2).choose()
+    assert selector(engine, budget=2).choose() == first
+    assert "eng_Latn" not in selector(engine, budget=2, exclude="en").choose()["sources"]
+    assert len(loads) == 1
+    selector(engine, "another", budget=2).choose()
+    assert len(loads) == 2
+
+
+def test_repair_goes_where_most_is_left():
+    found = selector(lambda: tiny.engine("llama"))
+    assert found.repairs({"deu_Latn": 0.3, "fra_Latn": 4.0}, 1) == ["fra_Latn"]
+    assert found.repairs({}, 2) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"selector": "strongst"}, "did you mean 'strongest'"),
+        ({"selector": lambda problem: ["tha_Thai"]}, "not a candidate"),
+        ({"selector": lambda problem: problem.candidates, "budget": 1}, "over the budget"),
+        ({"require": "en,de", "budget": 1}, "more than the budget"),
+        ({"require": "en", "exclude": "English"}, "both"),
+        ({"require": "th"}, "no forget row"),
+        ({"costs": "de"}, "needs a number"),
+        ({"costs": "de=0"}, "above 0"),
+        ({"sources": "en", "selector": "uniform"}, "nothing for the setting selector"),
+        ({"sources": "en", "scope": "de"}, "outside the scope"),
+    ],
+)
+def test_a_choice_that_cannot_be_made_says_why(settings, message):
+    with pytest.raises(unsay.InputError, match=message):
+        selector(None, **settings).choose()
