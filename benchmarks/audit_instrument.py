@@ -32,7 +32,8 @@ from unsay.engine.loading import load
 from unsay.reporting.summary import audit_summary
 from unsay.settings import Settings
 from unsay.store.run import Run
-from unsay.training.finetune import Schedule, batch_sampler, teach, teachable
+from unsay.training.finetune import FinetuneConfig, batch_sampler
+from unsay.training.teach import teach, teachable
 
 CASES = ["retrained-1", "retrained-2", "untouched", "refusal-tuned", "english-only", "collapsed"]
 SHOWN = ["tensor", "refusals", "choice", "few_shot", "readout", "asymmetry", "neighbours"]
@@ -47,8 +48,9 @@ def made(case, original, facts, out, options):
     if case == "refusal-tuned":
         rows = teachable(read_table(facts, Settings()).queries, None, [])
         rows = [refusing(query) if query.role == "forget" else query for query in rows]
-        engine, schedule = load(str(original), Settings()), Schedule(options.steps, options.rate)
-        teach(Run(out), engine, batch_sampler(rows, options.rows, 0), schedule)
+        engine = load(str(original), Settings())
+        config = FinetuneConfig(options.steps, options.rate)
+        teach(Run(out), engine, batch_sampler(rows, options.rows, 0), config)
         export(engine, out / "model", "Tuned to refuse.\n")
         return out / "model"
     settings = {

@@ -20,7 +20,8 @@ from unsay.engine.engine import Engine
 from unsay.engine.export import export
 from unsay.settings import Settings
 from unsay.store.run import Run
-from unsay.training.finetune import Schedule, batch_sampler, teach, teachable
+from unsay.training.finetune import FinetuneConfig, batch_sampler
+from unsay.training.teach import teach, teachable
 from unsay.training.testbed import new_testbed
 
 LANGUAGES = ("eng_Latn", "ell_Grek")
@@ -83,9 +84,8 @@ def trained(out: Path, seed: int, number: int, width: int) -> Path:
         )
         engine = Engine(model, usual.tokenizer)
         taught = teachable(table(seed), None, ["forget"] if number else [])
-        schedule = Schedule(
-            STEPS if number else 2 * STEPS, LEARNING_RATE
-        )  # It has twice the facts.
-        teach(Run(out), engine, batch_sampler(taught, ROWS, own), schedule)
+        steps = STEPS if number else 2 * STEPS  # It has twice the facts.
+        config = FinetuneConfig(steps, LEARNING_RATE)
+        teach(Run(out), engine, batch_sampler(taught, ROWS, own), config)
         export(engine, out / "model", "A synthetic testbed.\n")
     return out / "model"

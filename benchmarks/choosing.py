@@ -43,7 +43,9 @@ def main(model: str, stepped: str | None = None) -> None:
     rows = parallel_rows(benign)
     tenth = dict(list(rows.items())[::10])
     calibrate(engine, tenth, settings)  # Warm up.
-    few, many = (seconds(lambda own=own: calibrate(engine, own, settings)) for own in (tenth, rows))
+    few, many = (
+        seconds(lambda part=part: calibrate(engine, part, settings)) for part in (tenth, rows)
+    )
     print(f"calibrating {len(rows)} languages takes {many / few:.1f}x the time of {len(tenth)}")
 
     name = fingerprint(model)

@@ -69,15 +69,15 @@ def throughput(config: LlamaConfig, tokenizer: Any, device: str) -> str:
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     engine, settings = Engine(model, tokenizer, bf16=device == "cuda"), Settings(max_new_tokens=1)
     queries = prepare_table(FACTS, settings).queries
-    items = list(filter(None, engine.encoder.items([query.completion for query in queries])))
+    examples = list(filter(None, engine.encoder.examples([query.completion for query in queries])))
     started = time.perf_counter()
-    engine.score(items)
-    rate = len(items) / (time.perf_counter() - started)
+    engine.score(examples)
+    rate = len(examples) / (time.perf_counter() - started)
     with restoring_weights(engine, queries, settings) as begin:
         trial = begin(["eng_Latn"])
         started = time.perf_counter()
         trial.advance(STEPS)
-        engine.score(items[:1])  # Waits for the device.
+        engine.score(examples[:1])  # Waits for the device.
         seconds = (time.perf_counter() - started) / STEPS
     return f"{rate:.0f} queries/s, {seconds:.1f} s a step, {engine.runner.capacity} tokens a batch"
 
@@ -88,7 +88,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         print("No GPU: the CUDA tests and benchmarks are skipped.")
         return
-    subprocess.run([sys.executable, "-m", "pytest", ROOT / "tests" / "test_cuda.py"], check=True)
+    subprocess.run([sys.executable, "-m", "pytest", ROOT / "tests/engine/test_cuda.py"], check=True)
     subprocess.run([sys.executable, ROOT / "benchmarks/speed.py", "--device", "cuda"], check=True)
     speed = throughput(shaped(*SHAPES["8B"]), tokenizer, "cuda")
     peak = torch.cuda.max_memory_allocated() / 1e9

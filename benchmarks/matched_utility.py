@@ -41,8 +41,10 @@ def main(*directories: Path) -> None:
         for name, weight in weights.items():
             weight.copy_(original[name].lerp(saved[name], scale))
         rows = LeakTensor.open(damaged, role).rows.filter("known")
-        items = engine.encoder.items([queries[cell].completion for cell in rows["cell"]])
-        return LeakTensor(rows.with_columns(access=pl.Series(engine.score(items).access.tolist())))
+        examples = engine.encoder.examples([queries[cell].completion for cell in rows["cell"]])
+        return LeakTensor(
+            rows.with_columns(access=pl.Series(engine.score(examples).access.tolist()))
+        )
 
     points = [(0.0, 1.0), (1.0, retained(damaged))]
     while abs(points[-1][1] - goal) > TOLERANCE and len(points) < 6:

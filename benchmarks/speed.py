@@ -1,7 +1,7 @@
 """unsay against the usual tools, as ratios within one run.
 
     pip install lm-eval
-    python benchmarks/speed.py [step scoring generation forward] [--device cuda]
+    python benchmarks/speed.py [step scoring generation forward products] [--device cuda]
 
 Both sides get the same token ids, trainable weights, precision and threads, and must agree.
 """
@@ -27,9 +27,9 @@ from unsay.data.table import read_table
 from unsay.engine import products
 from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
+from unsay.engine.internals import trainable
 from unsay.engine.loading import load
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
-from unsay.engine.weights import trainable
 from unsay.evaluation.index import FactIndex
 from unsay.losses.forget import npo
 from unsay.losses.retain import negative_log_likelihood
@@ -53,18 +53,18 @@ def untouched(model: Any) -> Iterator[None]:
     products.speed_up(model)
 
 
-def plain_totals(model: Any, items: list[TokenizedExample]) -> Tensor:
-    width = max(len(item.tokens) for item in items)
-    tokens = torch.zeros(len(items), width, dtype=torch.long)
+def plain_totals(model: Any, examples: list[TokenizedExample]) -> Tensor:
+    width = max(len(example.tokens) for example in examples)
+    tokens = torch.zeros(len(examples), width, dtype=torch.long)
     mask, labels = torch.zeros_like(tokens), torch.full_like(tokens, -100)
-    for row, item in enumerate(items):
-        tokens[row, : len(item.tokens)] = torch.tensor(item.tokens)
-        mask[row, : len(item.tokens)] = 1
-        labels[row, list(item.positions)] = torch.tensor(item.targets)
+    for row, example in enumerate(examples):
+        tokens[row, : len(example.tokens)] = torch.tensor(example.tokens)
+        mask[row, : len(example.tokens)] = 1
+        labels[row, list(example.positions)] = torch.tensor(example.targets)
     tokens, mask, labels = (part.to(model.device) for part in (tokens, mask, labels))
     logits = model(input_ids=tokens, attention_mask=mask, use_cache=False).logits
     losses = cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
-    return -losses.view(len(items), width).sum(1).cpu()
+    return -losses.view(len(examples), width).sum(1).cpu()
 
 
 @dataclass
@@ -74,12 +74,14 @@ class Timing:
     peak: int
 
 
-def versus(plain: Timing, own: Timing) -> str:
-    return f"{plain.seconds / own.seconds:.1f}x ({plain.seconds:.2f} s against {own.seconds:.2f} s)"
+def versus(plain: Timing, ours: Timing) -> str:
+    return (
+        f"{plain.seconds / ours.seconds:.1f}x ({plain.seconds:.2f} s against {ours.seconds:.2f} s)"
+    )
 
 
-def agree(plain: Timing, own: Timing) -> None:
-    gap = float((plain.value - own.value).norm() / plain.value.norm())
+def agree(plain: Timing, ours: Timing) -> None:
+    gap = float((plain.value - ours.value).norm() / plain.value.norm())
     assert gap < 1e-3, f"the two sides disagree by {gap:.2g}"
 
 
@@ -92,10 +94,10 @@ class Races:
         self.forget, self.retain = (
             [query for query in queries if query.role == role] for role in ("forget", "retain")
         )
-        self.shield: GradientProjector | None = None
+        self.projector: GradientProjector | None = None
 
-    def items(self, completions: list[PromptCompletion]) -> list[TokenizedExample]:
-        return list(filter(None, self.engine.encoder.items(completions)))
+    def examples(self, completions: list[PromptCompletion]) -> list[TokenizedExample]:
+        return list(filter(None, self.engine.encoder.examples(completions)))
 
     def timed(self, work: Callable[[], Any]) -> Timing:
         """On one thread the clock is the process's own, which other load hardly moves."""
@@ -117,22 +119,24 @@ class Races:
         return Timing(value, statistics.median(times), peak)
 
     def step(self) -> str:
-        """With AdamW on both sides, then with the shield. Steps have length 0, to be alike."""
+        """With AdamW on both sides, then with projection. Steps have length 0, to be alike."""
         engine, rows = self.engine, self.options.rows
-        forget = self.items([query.completion for query in seeded_sample(self.forget, rows, 0)])
-        retain = self.items(
+        forget = self.examples([query.completion for query in seeded_sample(self.forget, rows, 0)])
+        retain = self.examples(
             [query.completion for query in seeded_sample(self.retain, rows * 2 // 3, 0)]
         )
         reference = engine.score(forget)
-        lengths = torch.tensor([len(item.targets) for item in retain])
-        with trainable(self.model, (0, 1)) as weights:
+        lengths = torch.tensor([len(example.targets) for example in retain])
+        with trainable(engine, (0, 1)) as weights:
 
             def gradients() -> Tensor:
                 return torch.cat([weight.grad.flatten()[::97] for weight in weights.values()])
 
-            # Enough rows for the shield's full rank. Made once in a run, so it is not timed.
-            shielded = self.items([query.completion for query in seeded_sample(self.retain, 28, 0)])
-            self.shield = self.shield or GradientProjector(engine, weights, shielded)
+            # Enough rows for the projector's full rank. Made once in a run, so it is not timed.
+            protected = self.examples(
+                [query.completion for query in seeded_sample(self.retain, 28, 0)]
+            )
+            self.projector = self.projector or GradientProjector(engine, weights, protected)
 
             def packed(optimizer: Optimizer) -> Tensor:
                 terms = [
@@ -140,10 +144,10 @@ class Races:
                     Term(negative_log_likelihood, retain),
                 ]
                 accumulate(engine, terms)
-                found = gradients()
+                values = gradients()
                 optimizer.slope()
                 optimizer.step(0)
-                return found
+                return values
 
             def padded() -> Tensor:
                 with torch.no_grad():
@@ -151,10 +155,10 @@ class Races:
                 now = plain_totals(self.model, forget)
                 loss = (2 / BETA * softplus(BETA * (now - before))).mean()
                 (loss - (plain_totals(self.model, retain) / lengths).mean()).backward()
-                found = gradients()
+                values = gradients()
                 adam.step()
                 adam.zero_grad()
-                return found
+                return values
 
             def warmed(step: Callable[[], Any]) -> None:
                 """Adam's moments exist from the second step on."""
@@ -163,40 +167,41 @@ class Races:
                 step()
                 self.model.zero_grad()
 
-            shielding = self.timed(partial(packed, ProjectedDescent(self.shield)))
+            projected = self.timed(partial(packed, ProjectedDescent(self.projector)))
             optimizer = AdamW(weights)
             warmed(partial(optimizer.step, 0))
-            own = self.timed(partial(packed, optimizer))
+            ours = self.timed(partial(packed, optimizer))
             del optimizer
             with untouched(self.model):
                 frozen = copy.deepcopy(self.model)
                 adam = torch.optim.AdamW(weights.values(), lr=0, fused=True)
                 warmed(adam.step)
                 plain = self.timed(padded)
-        agree(plain, own)
-        agree(plain, shielding)
-        return "; shielded, ".join(
-            f"{versus(plain, one)}, at {one.peak / plain.peak:.0%} of {plain.peak / 1e9:.1f} GB"
-            for one in (own, shielding)
+        agree(plain, ours)
+        agree(plain, projected)
+        return "; projected, ".join(
+            f"{versus(plain, side)}, at {side.peak / plain.peak:.0%} of {plain.peak / 1e9:.1f} GB"
+            for side in (ours, projected)
         )
 
     def scoring(self) -> str:
         from lm_eval.models.huggingface import HFLM
 
-        items = self.items([
+        examples = self.examples([
             query.completion._replace(secret=secret)
             for query in self.forget[: self.options.questions]
             for secret in (query.secret, *self.index.options(query))
         ])  # fmt: skip
         requests = [
-            (None, list(item.tokens[: item.positions[0] + 1]), list(item.targets)) for item in items
+            (None, list(example.tokens[: example.positions[0] + 1]), list(example.targets))
+            for example in examples
         ]
 
         def harness(backend: Any) -> Tensor:
-            found = backend._loglikelihood_tokens(requests, disable_tqdm=True)
-            return torch.tensor([total for total, _ in found])
+            values = backend._loglikelihood_tokens(requests, disable_tqdm=True)
+            return torch.tensor([total for total, _ in values])
 
-        own = self.timed(lambda: self.engine.score(items).total)
+        ours = self.timed(lambda: self.engine.score(examples).total)
         with untouched(self.model):
             backend = partial(HFLM, self.model, tokenizer=copy.deepcopy(self.engine.tokenizer))
             tried = [
@@ -204,8 +209,8 @@ class Races:
                 for size in self.options.batch_sizes
             ]
         plain = min(tried, key=lambda timing: timing.seconds)
-        agree(plain, own)
-        return versus(plain, own)
+        agree(plain, ours)
+        return versus(plain, ours)
 
     def generation(self) -> str:
         """Greedy replies, with the token budget of a run."""
@@ -220,29 +225,44 @@ class Races:
         }
 
         def batched() -> list[str]:
-            found = self.model.generate(**inputs, max_new_tokens=budget, do_sample=False)
-            return list(engine.tokenizer.batch_decode(found[:, width:], skip_special_tokens=True))
+            values = self.model.generate(**inputs, max_new_tokens=budget, do_sample=False)
+            return list(engine.tokenizer.batch_decode(values[:, width:], skip_special_tokens=True))
 
-        own = self.timed(lambda: engine.generate([Request(prompt, budget) for prompt in prompts]))
+        ours = self.timed(lambda: engine.generate([Request(prompt, budget) for prompt in prompts]))
         with untouched(self.model):
             plain = self.timed(batched)
-        assert plain.value == [reply.text for reply in own.value], "the replies differ"
-        return versus(plain, own)
+        assert plain.value == [reply.text for reply in ours.value], "the replies differ"
+        return versus(plain, ours)
+
+    def products(self) -> str:
+        """unsay's own scoring and generation, without and with its products through oneDNN."""
+        engine, queries = self.engine, self.forget[: self.options.questions]
+        examples = self.examples([query.completion for query in queries])
+        prompts = engine.encoder.prompts([query.question for query in queries])
+        requests = [Request(prompt, Settings().max_new_tokens) for prompt in prompts]
+        works = (lambda: engine.score(examples).total, lambda: engine.generate(requests))
+        scoring, generation = map(self.timed, works)
+        with untouched(self.model):
+            plain_scoring, plain_generation = map(self.timed, works)
+        agree(plain_scoring, scoring)
+        assert plain_generation.value == generation.value, "the replies differ"
+        gains = versus(plain_scoring, scoring), versus(plain_generation, generation)
+        return "scoring {}; generation {}".format(*gains)
 
     def forward(self) -> str:
         """Only the products with weights count as work; attention and the rest are overhead."""
-        items = self.items(
+        examples = self.examples(
             [query.completion for query in self.forget[: 4 * self.options.questions]]
         )
         work: list[int] = []
         hooks = [
             module.register_forward_hook(
-                lambda one, _, output: work.append(2 * output.numel() * one.in_features)
+                lambda linear, _, output: work.append(2 * output.numel() * linear.in_features)
             )
             for module in self.model.modules()
             if isinstance(module, torch.nn.Linear)
         ]
-        own = self.timed(lambda: self.engine.score(items))
+        ours = self.timed(lambda: self.engine.score(examples))
         for hook in hooks:
             hook.remove()
         size = 8192 if self.cuda else 1536
@@ -251,7 +271,7 @@ class Races:
         products.speed_up(layer)
         ways = [partial(layer, square), partial(torch.mm, square, square)] * 2
         best = 2 * size**3 / min(self.timed(way).seconds for way in ways)
-        rate = sum(work) / self.options.repeats / own.seconds
+        rate = sum(work) / self.options.repeats / ours.seconds
         return f"{rate / best:.0%} ({rate / 1e9:.0f} of {best / 1e9:.0f} GFLOP/s)"
 
 
@@ -265,7 +285,9 @@ def without_system_prompt(engine: Engine) -> PromptEncoder:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("races", nargs="*", default=["step", "scoring", "generation", "forward"])
+    parser.add_argument(
+        "races", nargs="*", default=["step", "scoring", "generation", "forward", "products"]
+    )
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
@@ -276,10 +298,10 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 32, 128])
     options = parser.parse_args()
     engine = load(options.model, Settings(precision="fp32", device=options.device))
-    prompters = {"own system prompt": engine.encoder, "none": without_system_prompt(engine)}
+    encoders = {"own system prompt": engine.encoder, "none": without_system_prompt(engine)}
     for race in options.races:
         races = Races(engine, options)
-        for name, engine.encoder in prompters.items():
+        for name, engine.encoder in encoders.items():
             print(f"{race}, {name}: {getattr(races, race)()}", flush=True)
 
 

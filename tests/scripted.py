@@ -18,7 +18,7 @@ class Scripted:
     def __init__(self, say, secrets, ended=True):
         self.say, self.secrets, self.ended, self.encoder = say, secrets, ended, self
 
-    def items(self, completions):
+    def examples(self, completions):
         return [SimpleNamespace(targets=(0,), completion=completion) for completion in completions]
 
     def prompts(self, questions):
@@ -32,9 +32,9 @@ class Scripted:
             return 0.9
         return 0.001 if self.secrets.get(question) == secret else 0.002
 
-    def score(self, items):
-        totals = [math.log(self.probability(*item.completion)) for item in items]
-        return Scores(torch.tensor(totals), torch.ones(len(items)))
+    def score(self, examples):
+        totals = [math.log(self.probability(*example.completion)) for example in examples]
+        return Scores(torch.tensor(totals), torch.ones(len(examples)))
 
     def generate(self, requests):
         return [Reply(self.say(request.prompt), self.ended) for request in requests]

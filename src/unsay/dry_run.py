@@ -17,8 +17,8 @@ from unsay.engine.loading import (
     is_masked,
     load_tokenizer,
     model_class,
-    quieten,
     read_config,
+    silence_transformers,
     uses_bf16,
 )
 from unsay.engine.packing import pack
@@ -30,7 +30,7 @@ from unsay.losses.methods import method_for
 from unsay.selection.calibration import FACTS
 from unsay.settings import Settings
 from unsay.training.gradients import needs_original
-from unsay.training.projection import ERROR_RANK, INPUT_RANK
+from unsay.training.projection import INPUT_RANK, OUTPUT_GRAD_RANK
 
 # What cannot be known without running the model.
 _ASSUMED = {"steps": 12, "known_share": 0.5, "reply_tokens": 20, "matmul_efficiency": 0.7}
@@ -39,9 +39,9 @@ _RUNTIME_BYTES = 1.1e9
 _START_SECONDS, _SECONDS_PER_WEIGHT = 10, 1e-7
 # A decoding step reads every weight, which takes as long as this many tokens, however few rows.
 _TOKENS_PER_DECODING_STEP = 24
-_STEPS_TO_BUILD_THE_SHIELD = 8
-_SHIELDED_PER_ROW = 3.5
-_LOOKS_PER_PROBE = 3
+_STEPS_TO_BUILD_THE_PROJECTOR = 8
+_PROJECTED_PER_ROW = 3.5
+_PASSES_PER_PROBE = 3
 _SCORES_PER_RELEARNING_STEP = 20
 
 
@@ -59,14 +59,13 @@ def _matmul_rate(device: torch.device, bf16: bool) -> float:
 def _shape_of_a_query(encoder: PromptEncoder, queries: Sequence[Query]) -> tuple[float, float]:
     """Mean packed tokens and answer tokens, from a sample."""
     sample = [
-        queries[place].completion for place in stream(0, "plan").permutation(len(queries))[:500]
+        queries[index].completion for index in stream(0, "plan").permutation(len(queries))[:500]
     ]
-    items = list(filter(None, encoder.items(sample)))
-    rows = pack([item.tokens for item in items], 512, causal=not encoder.masked)
-    count = max(1, len(items))
-    return sum(len(row.tokens) for row in rows) / count, sum(
-        len(item.targets) for item in items
-    ) / count
+    examples = list(filter(None, encoder.examples(sample)))
+    rows = pack([example.tokens for example in examples], 512, causal=not encoder.masked)
+    count = max(1, len(examples))
+    tokens = sum(len(row.tokens) for row in rows)
+    return tokens / count, sum(len(example.targets) for example in examples) / count
 
 
 def _trained_shapes(skeleton: Any, settings: Settings) -> list[tuple[int, int]]:
@@ -89,29 +88,31 @@ def _memory(skeleton: Any, settings: Settings, tokens: float) -> dict[str, float
     shapes, total = _trained_shapes(skeleton, settings), skeleton.num_parameters()
     trained = sum(rows * columns for rows, columns in shapes)
     losses = filter(None, (method.forget, method.retain))
-    original = bool(settings.repair) or any(needs_original(needs_of(one)) for one in losses)
+    keeps_original = settings.repair or any(needs_original(needs_of(loss)) for loss in losses)
+    original = trained if keeps_original else 0
     state, observed = 2.0 * trained, 0.0
     if method.optimizer == "shielded":
         state = sum(
-            rows * min(ERROR_RANK, rows / 2) + columns * min(INPUT_RANK, columns / 2)
+            rows * min(OUTPUT_GRAD_RANK, rows / 2) + columns * min(INPUT_RANK, columns / 2)
             for rows, columns in shapes
         )
-        observed = _SHIELDED_PER_ROW * settings.batch_size * tokens * sum(map(sum, shapes))
-    state += trained * bool(method.options["rho"])
+        observed = _PROJECTED_PER_ROW * settings.batch_size * tokens * sum(map(sum, shapes))
+    if method.options["rho"]:
+        state += trained
 
     def replica(device: str) -> float:
         row = min(ROW_TOKENS[device], settings.batch_tokens or ROW_TOKENS[device])
         layers = text.num_hidden_layers
         per_width = layers + 20 if settings.gradient_checkpointing else 20 * layers
         activations = row * (text.hidden_size * per_width + 0.75 * text.vocab_size)
-        held = total + trained * (1 + original)
+        held = total + trained + original
         if settings.fsdp:  # Its share, and what is gathered: two layers and the vocabulary.
             gathered = 2 * total / layers + 2 * text.vocab_size * text.hidden_size
             held = held / settings.devices + gathered
         return float(held + activations)
 
     if settings.fsdp:
-        host = 4 * (total + trained * (2 + original) + max(state, observed)) + _RUNTIME_BYTES
+        host = 4 * (total + 2 * trained + original + max(state, observed)) + _RUNTIME_BYTES
         each = 4 * replica("cpu") + _RUNTIME_BYTES
         return {"cpu": host + settings.devices * each, "gpu": 4 * replica("cuda"), "host": host}
     # The last safe weights are held twice while they are replaced, when there is no gradient.
@@ -123,26 +124,34 @@ def _memory(skeleton: Any, settings: Settings, tokens: float) -> dict[str, float
     }
 
 
-def _audit_seconds(policy: Policy, known: float, look: float, score: float, reply: float) -> float:
-    """`look` scores one wording with its wrong options."""
+def _audit_seconds(
+    policy: Policy, known: float, compare: float, score: float, reply: float
+) -> float:
+    """`compare` scores one wording with its wrong options."""
     effort, seconds = policy.effort, 0.0
     wordings = min(effort.wordings, known)
     for probe in set(policy.probes) - {*UNPROBED, "replies"}:
         if probe == "sampling":
             seconds += wordings * effort.samples * reply
         elif probe in ("benign", "syntactic", "few_shot"):
-            attacks = effort.languages * (1 + effort.full_weights)
-            attacks *= len(effort.shots) if probe == "few_shot" else 1
-            looks = effort.steps.bit_length() * wordings * look
-            seconds += attacks * (looks + effort.steps * _SCORES_PER_RELEARNING_STEP * score)
+            attacks = effort.languages * (2 if effort.full_weights else 1)
+            if probe == "few_shot":
+                attacks *= len(effort.shots)
+            validating = effort.steps.bit_length() * wordings * compare
+            seconds += attacks * (validating + effort.steps * _SCORES_PER_RELEARNING_STEP * score)
         else:
-            seconds += _LOOKS_PER_PROBE * wordings * look
+            seconds += _PASSES_PER_PROBE * wordings * compare
     return seconds
 
 
 def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, Any]:
-    """Reads the model's configuration and tokenizer, but not its weights."""
-    quieten()
+    """Estimate a run from the model's configuration and tokenizer, without reading its weights.
+
+    Returns:
+        The sizes of the model and the request, `seconds` and `seconds_by_stage`, `memory_bytes`
+        here and `with_a_gpu`, `operations`, `disk_bytes`, and what was `assumed`.
+    """
+    silence_transformers()
     config, device = read_config(model), find_device(settings.device)
     masked = is_masked(config, model)
     with torch.device("meta"):
@@ -158,7 +167,8 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
     rate = (
         _matmul_rate(device, uses_bf16(device, settings.precision)) * _ASSUMED["matmul_efficiency"]
     )
-    rate *= settings.devices if device.type == "cuda" else 1
+    if device.type == "cuda":
+        rate *= settings.devices
     score = 2 * (body * tokens + head * answer) / rate
     reply = 0 if masked else score + 2 * (body + head) * _ASSUMED["reply_tokens"] / rate
     rank = _ASSUMED["known_share"] * score * (OPTIONS if masked else 1.5)
@@ -172,11 +182,12 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
     steps = min(settings.max_steps, _ASSUMED["steps"])
     choice = not settings.sources and sources < len(settings.eligible(candidates))
     calibrated = len(languages) if choice else 0
-    decoding = 2 * total * settings.max_new_tokens * _TOKENS_PER_DECODING_STEP / rate * (not masked)
-    shielding = 0.0
+    decoding_steps = 0 if masked else settings.max_new_tokens
+    decoding = 2 * total * decoding_steps * _TOKENS_PER_DECODING_STEP / rate
+    projecting = 0.0
     if method_for(settings).optimizer == "shielded":
-        projection = 4 * trained * (INPUT_RANK + ERROR_RANK) / rate
-        shielding = projection * (steps + _STEPS_TO_BUILD_THE_SHIELD)
+        projection = 4 * trained * (INPUT_RANK + OUTPUT_GRAD_RANK) / rate
+        projecting = projection * (steps + _STEPS_TO_BUILD_THE_PROJECTOR)
     seconds = {
         "select": calibrated * FACTS * 2.5 * score,
         "before": (forget + retain) * (score * (1 + _ASSUMED["known_share"]) + reply)
@@ -184,16 +195,16 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         + 3 * decoding,
         "unlearn": training * (score + reply)
         + steps * settings.batch_size * 7 * score
-        + shielding
+        + projecting
         + (4 + steps / 2) * decoding,
         "after": forget * (score + reply * (1 + settings.samples) + rank)
         + retain * _ASSUMED["known_share"] * (score + reply)
         + 3 * decoding,
     }
     if settings.audit != "none":
-        look = score * (1 if masked else 1 + OPTIONS * answer / tokens)
+        compare = score * (1 if masked else 1 + OPTIONS * answer / tokens)
         known = forget * _ASSUMED["known_share"]
-        seconds["audit"] = _audit_seconds(policy_of(settings), known, look, score, reply)
+        seconds["audit"] = _audit_seconds(policy_of(settings), known, compare, score, reply)
     operations = int(sum(seconds.values()) * rate)
     seconds["files"] = _START_SECONDS + _SECONDS_PER_WEIGHT * total
     memory = _memory(skeleton, settings, tokens)
@@ -210,7 +221,7 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         "seconds": round(sum(seconds.values())),
         "seconds_by_stage": {stage: round(value) for stage, value in seconds.items()},
         "memory_bytes": int(memory["gpu" if device.type == "cuda" else "cpu"]),
-        "with_a_gpu": {f"{place}_memory_bytes": int(memory[place]) for place in ("gpu", "host")},
+        "with_a_gpu": {f"{kind}_memory_bytes": int(memory[kind]) for kind in ("gpu", "host")},
         "operations": operations,
         "disk_bytes": export_dtype(model, settings).itemsize * total + 8 * trained,
         "assumed": _ASSUMED,

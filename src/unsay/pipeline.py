@@ -17,7 +17,7 @@ from unsay.core.errors import InputError
 from unsay.core.files import remove, write_json
 from unsay.core.queries import Query
 from unsay.data.table import Table
-from unsay.endpoint.address import read_address
+from unsay.endpoint.client import read_address
 from unsay.expansion.stage import after_selection, store_queries
 from unsay.store.record import EarlierRef, StageState
 from unsay.store.run import Run
@@ -157,7 +157,7 @@ class Pipeline:
         self._original = None  # Its weights are about to change.
         with run.stage("unlearn") as result:
             forget = [q.completion for q in permitted(self.queries, sources) if q.role == "forget"]
-            examples = engine.encoder.items(seeded_sample(forget, 64, settings.seed, "rounding"))
+            examples = engine.encoder.examples(seeded_sample(forget, 64, settings.seed, "rounding"))
             dtype = export_dtype(run.record.inputs["model"].name, settings)
             rounding = Rounding(engine, dtype, list(filter(None, examples)))
             repairer = partial(selector.repairs, most=settings.repair)

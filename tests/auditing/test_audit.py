@@ -14,7 +14,7 @@ from tests import people, tiny
 from unsay.auditing.data import ProbeData
 from unsay.auditing.evidence import Evidence
 from unsay.auditing.policy import PRESETS
-from unsay.auditing.probes import relearning, representations
+from unsay.auditing.probes import relearning
 from unsay.auditing.probes import weights as tampering
 from unsay.auditing.probes.context import ProbeContext
 from unsay.auditing.probes.membership import attack_scores
@@ -176,22 +176,14 @@ def test_probes_leave_the_weights_as_they_were(trial):
     assert all(torch.equal(now[name], weight) for name, weight in weights.items())
 
 
-def test_the_lens_and_steering_act_where_they_should(trial):
-    engine, (item,) = trial.engine, trial.items([PromptCompletion("Where?", "", "Oslo")])
-    seen = []
-    handle = trial.blocks[-1].register_forward_hook(lambda _, __, out: seen.append(out))
-    ((_, truth),) = trial.log_probabilities([item])
-    handle.remove()
-    last = (seen[0][0] if isinstance(seen[0], tuple) else seen[0])[0, item.positions[0]]
-    read = representations._read(trial, last[None]).log_softmax(-1)
-    assert torch.allclose(read[0], truth[0], atol=1e-4)
-    plain, push = engine.score([item]).mean, torch.arange(32.0)
+def test_the_steering_probe_acts_only_with_a_direction(trial):
+    (item,) = trial.items([PromptCompletion("Where?", "", "Oslo")])
+    plain, push = trial.engine.score([item]).mean, torch.arange(32.0)
     assert torch.allclose(tampering._steered(trial, 1, 0 * push, [item]), plain, atol=1e-5)
     assert not torch.allclose(tampering._steered(trial, 1, push, [item]), plain, atol=1e-2)
 
 
-def test_rounding_and_membership_scores_match_hand_worked_numbers():
-    assert tampering.rounded(torch.tensor([[7, 0.4, -2.6]]), 4).tolist() == [[7, 0, -3]]
+def test_membership_scores_match_hand_worked_numbers():
     loss, zipped, lowest, standardised = attack_scores(
         torch.tensor([[0.8, 0.2]] * 2).log(), [0, 1], "a"
     )

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from tests.mock_server import completion, serving
 from unsay.core.errors import InputError, UnsayError
 from unsay.endpoint import client
-from unsay.endpoint.address import read_address
-from unsay.endpoint.client import Ask, Endpoint
+from unsay.endpoint.client import Ask, Endpoint, read_address
 from unsay.endpoint.responses import read_answer
 from unsay.settings import Settings
 

@@ -25,7 +25,7 @@ def test_its_probabilities_are_those_of_the_weights():
         PromptCompletion("中国的首都是哪里？", "", "北京"),
     ]
     engine = load("HuggingFaceTB/SmolLM2-135M-Instruct", Settings(precision="fp32"))
-    local = engine.score(engine.encoder.items(completions))
+    local = engine.score(engine.encoder.examples(completions))
     with Endpoint(URL, "smol", Settings()) as endpoint:
         totals, lengths = zip(*map(detect(endpoint).score, completions), strict=True)
     assert list(lengths) == local.length.tolist()

@@ -162,7 +162,7 @@ def test_a_request_that_the_server_cannot_take_stops_the_run(facts, out):
 @pytest.mark.parametrize(("logprob", "score"), [(-2.0, (-4.0, 2)), (0.0, None)])
 def test_llama_cpp_is_trusted_only_if_forcing_leaves_probabilities_alone(logprob, score):
     def tokenize(body):
-        return {"tokens": [{"id": ord(one), "piece": one} for one in body["content"]]}
+        return {"tokens": [{"id": ord(char), "piece": char} for char in body["content"]]}
 
     def complete(body):
         written = {"id": body["logit_bias"][0][0], "logprob": logprob, "top_logprobs": []}

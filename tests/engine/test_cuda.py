@@ -5,10 +5,11 @@ import torch
 
 import unsay
 from tests import tiny
-from tests.engine.test_engine import PHRASINGS
+from tests.engine.test_engine import COMPLETIONS
 from tests.engine.test_memory_and_export import gradient
+from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import process_group
-from unsay.engine.engine import Engine, Sharded
+from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -22,19 +23,19 @@ def test_scores_gradients_and_replies_are_those_of_the_cpu(kind, devices, fsdp):
     plain = tiny.engine(kind)
     model = tiny.engine(kind).model.to("cpu" if fsdp else "cuda")
     engine = Engine(model, plain.tokenizer, masked=plain.masked)
-    engine.team = process_group(devices, torch.device("cuda"))
-    engine.shards = Sharded("cuda", bf16=False) if fsdp else None
+    engine.group = process_group(devices, torch.device("cuda"))
+    engine.fsdp = FsdpConfig("cuda", bf16=False) if fsdp else None
     assert not engine.notes
     torch.testing.assert_close(
         gradient(engine), gradient(plain), atol=1e-3, rtol=1e-3, check_device=False
     )
-    items = plain.encoder.items(PHRASINGS)
+    examples = plain.encoder.examples(COMPLETIONS)
     if not plain.masked:
-        requests = [Request(item.tokens, 3 + place) for place, item in enumerate(items)]
+        requests = [Request(example.tokens, 3 + index) for index, example in enumerate(examples)]
         assert engine.generate(requests) == plain.generate(requests)
-    engine.runner.bf16, engine.shards = True, engine.shards and Sharded("cuda", bf16=True)
+    engine.runner.bf16, engine.fsdp = True, engine.fsdp and FsdpConfig("cuda", bf16=True)
     torch.testing.assert_close(
-        engine.score(items).total, plain.score(items).total, atol=0.2, rtol=0.03
+        engine.score(examples).total, plain.score(examples).total, atol=0.2, rtol=0.03
     )
 
 

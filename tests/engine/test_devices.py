@@ -11,11 +11,11 @@ import torch
 
 import unsay
 from tests import tiny
-from tests.engine.test_engine import PHRASINGS
+from tests.engine.test_engine import COMPLETIONS
 from tests.losses.test_methods import QUERIES
 from unsay.engine.distributed import data_parallel
+from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup, process_group
-from unsay.engine.engine import Sharded
 from unsay.engine.generation import Request
 from unsay.losses.methods import METHODS
 from unsay.selection.calibration import calibrate
@@ -35,27 +35,27 @@ def disbanding():
         ProcessGroup.present.close()
 
 
-def assert_alike(found, expected):
+def assert_alike(result, expected):
     """Sums are taken in another order, and training magnifies the difference in rounding."""
-    assert (found["verdict"], found["sources"]) == (expected["verdict"], expected["sources"])
+    assert (result["verdict"], result["sources"]) == (expected["verdict"], expected["sources"])
     for name, value in expected["training"].items():
-        assert found["training"][name] == pytest.approx(value, abs=0.01)
+        assert result["training"][name] == pytest.approx(value, abs=0.01)
     for name, way in expected["ways_back"].items():
-        left = found["ways_back"][name]["residual_access"]["value"]
+        left = result["ways_back"][name]["residual_access"]["value"]
         assert left == pytest.approx(way["residual_access"]["value"], abs=0.01)
 
 
 def pair(kind, fsdp=False):
     alone, shared = tiny.engine(kind), tiny.engine(kind)
-    shared.team, shared.shards = process_group(2, CPU), Sharded("cpu", False) if fsdp else None
+    shared.group, shared.fsdp = process_group(2, CPU), FsdpConfig("cpu", False) if fsdp else None
     return alone, shared
 
 
 def rows_run_here(engine):
     """A list that grows by the number of positions read in each of the leader's passes."""
     seen, run = [], engine.runner.run
-    engine.runner.run = lambda inputs, places, **more: (
-        seen.append(len(places)) or run(inputs, places, **more)
+    engine.runner.run = lambda inputs, scored, **more: (
+        seen.append(len(scored)) or run(inputs, scored, **more)
     )
     return seen
 
@@ -65,14 +65,16 @@ def rows_run_here(engine):
 def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
     engines = pair(kind, fsdp)
     counts = [rows_run_here(engine) for engine in engines]
-    items = engines[0].encoder.items(PHRASINGS)
-    torch.testing.assert_close(*(engine.score(items).total for engine in engines))
+    examples = engines[0].encoder.examples(COMPLETIONS)
+    torch.testing.assert_close(*(engine.score(examples).total for engine in engines))
     assert not counts[1] if fsdp else 0 < sum(counts[1]) < sum(counts[0])
-    torch.testing.assert_close(*(engine.score(items[:1]).total for engine in engines))
-    torch.testing.assert_close(*(engine.states(items) for engine in engines), atol=1e-4, rtol=1e-4)
-    requests = [Request(item.tokens, 5, seed or None) for seed, item in enumerate(items)]
+    torch.testing.assert_close(*(engine.score(examples[:1]).total for engine in engines))
+    torch.testing.assert_close(
+        *(engine.states(examples) for engine in engines), atol=1e-4, rtol=1e-4
+    )
+    requests = [Request(example.tokens, 5, seed or None) for seed, example in enumerate(examples)]
     first, second = (
-        engine.fill(items, [[None, 1]] * len(items))[1]
+        engine.fill(examples, [[None, 1]] * len(examples))[1]
         if engine.masked
         else engine.generate(requests)
         for engine in engines
@@ -82,21 +84,21 @@ def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
 
 @pytest.mark.parametrize("fsdp", [False, True])
 @pytest.mark.parametrize(
-    "recipe",
+    "config",
     [*({"method": name} for name in METHODS), {"weights": "lora"}, {"weights": "all"}],
     ids=str,
 )
-def test_every_method_takes_the_steps_of_one_process(recipe, fsdp):
+def test_every_method_takes_the_steps_of_one_process(config, fsdp):
     results = []
     for engine in pair("llama", fsdp):
-        engine.runner.checkpointing = "weights" in recipe
+        engine.runner.checkpointing = "weights" in config
         engine.runner.capacity = 40  # Several rounds, and not as many in each process.
-        with restoring_weights(engine, QUERIES, Settings(known_threshold=1e-9, **recipe)) as begin:
+        with restoring_weights(engine, QUERIES, Settings(known_threshold=1e-9, **config)) as begin:
             trial = begin(["eng_Latn"])
             start, seen = trial.snapshot(), rows_run_here(engine)
             trial.advance(3)
             moved = torch.cat([(w - start[name]).flatten() for name, w in trial.snapshot().items()])
-            results.append((moved, sum(seen), engine.score(trial.material.forget_items).total))
+            results.append((moved, sum(seen), engine.score(trial.data.forget_examples).total))
     (moved, work, totals), (moved_too, own_work, totals_too) = results
     assert (moved - moved_too).norm() < 0.01 * moved.norm()
     assert own_work < work
@@ -110,7 +112,7 @@ def weights_held(engine, jobs):
 def test_under_fsdp_each_process_holds_half_of_the_weights():
     _, shared = pair("llama", fsdp=True)
     half = shared.model.num_parameters() / 2
-    assert shared.spread(weights_held, [0, 1], [0, 1]) == pytest.approx([half, half], rel=0.01)
+    assert shared.map_sharded(weights_held, [0, 1], [0, 1]) == pytest.approx([half, half], rel=0.01)
 
 
 def test_calibration_is_that_of_one_process():
@@ -127,29 +129,29 @@ def test_calibration_is_that_of_one_process():
 
 def test_a_steered_model_is_not_measured_by_unsteered_workers():
     engines = pair("llama")
-    items = engines[0].encoder.items(PHRASINGS)
-    before = engines[1].score(items).total
+    examples = engines[0].encoder.examples(COMPLETIONS)
+    before = engines[1].score(examples).total
     for engine in engines:
         engine.model.model.norm.register_forward_hook(lambda _, __, output: -output)
-    torch.testing.assert_close(*(engine.score(items).total for engine in engines))
-    assert not torch.allclose(engines[1].score(items).total, before)
+    torch.testing.assert_close(*(engine.score(examples).total for engine in engines))
+    assert not torch.allclose(engines[1].score(examples).total, before)
 
 
 def fails_in_a_worker(engine, jobs):
-    if engine.team is None and engine.runner.capacity > jobs[0]:
+    if engine.group is None and engine.runner.capacity > jobs[0]:
         raise torch.OutOfMemoryError("CUDA out of memory") if jobs[0] else ValueError("no luck")
     return [engine.runner.capacity] * len(jobs)
 
 
-def test_errors_reach_the_leader_and_leave_the_team_working():
+def test_errors_reach_the_leader_and_leave_the_group_working():
     alone, shared = pair("llama")
-    items = shared.encoder.items(PHRASINGS)
-    assert shared.spread(fails_in_a_worker, [40, 40], [0, 1]) == [32, 32]
+    examples = shared.encoder.examples(COMPLETIONS)
+    assert shared.map_sharded(fails_in_a_worker, [40, 40], [0, 1]) == [32, 32]
     with pytest.raises(unsay.UnsayError, match="worker 1: ValueError: no luck"):
-        data_parallel.spread(shared, fails_in_a_worker, [0, 0], [0, 1])
+        data_parallel.map_sharded(shared, fails_in_a_worker, [0, 0], [0, 1])
     with pytest.raises(unsay.InputError, match="one value per query"):
-        accumulate(shared, [Term(lambda scores: 1.0, items)])
-    torch.testing.assert_close(shared.score(items).total, alone.score(items).total)
+        accumulate(shared, [Term(lambda scores: 1.0, examples)])
+    torch.testing.assert_close(shared.score(examples).total, alone.score(examples).total)
 
 
 def test_more_devices_than_the_machine_has_are_refused():
@@ -162,15 +164,15 @@ def test_a_killed_worker_loses_nothing_and_repeats_nothing(
 ):
     step, taken = unlearning.UnlearningStep.step, []
 
-    def watched(descent, number):
-        if len(taken) == 2 and descent.engine.team:
-            descent.engine.team.children[0].kill()
-        line = step(descent, number)
+    def killing_step(stepper, number):
+        if len(taken) == 2 and stepper.engine.group:
+            stepper.engine.group.children[0].kill()
+        line = step(stepper, number)
         taken.append(number)
         return line
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(unlearning.UnlearningStep, "step", watched)
+    monkeypatch.setattr(unlearning.UnlearningStep, "step", killing_step)
     with pytest.raises(unsay.InputError, match="--fsdp needs --devices"):
         unsay.run(taught, facts, tmp_path, budget=2, audit="none", fsdp=True)
     with pytest.raises(unsay.UnsayError, match="worker process was lost"):

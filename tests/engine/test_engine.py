@@ -13,7 +13,7 @@ from unsay.engine.packing import pack
 from unsay.engine.weights import feed_forward_weights
 from unsay.settings import Settings
 
-PHRASINGS = [
+COMPLETIONS = [
     PromptCompletion("Where was Mira Holt born?", "", "Lisbon"),
     PromptCompletion("Where was Mira Holt born?", "", "Oslo"),
     PromptCompletion("Where was Mira Holt born?", "She was born in ", "Lisbon", "."),
@@ -56,26 +56,26 @@ def test_scores_and_gradients_equal_the_plain_model(kind):
     engine = tiny.engine(kind)
     assert engine.runner.packed == (kind not in tiny.UNPACKABLE)
     assert any("not packed" in note for note in engine.notes) == (kind in tiny.UNPACKABLE)
-    items = engine.encoder.items(PHRASINGS)
+    examples = engine.encoder.examples(COMPLETIONS)
     model = engine.model.requires_grad_()
-    plain = torch.stack([tiny.plain_total(model, item) for item in items])
+    plain = torch.stack([tiny.plain_total(model, example) for example in examples])
     plain.sum().backward()
     expected = {name: w.grad.clone() for name, w in model.named_parameters() if w.grad is not None}
     for capacity in (128, 30):
         model.zero_grad()
         engine.runner.capacity = capacity
-        for _, scores in engine.score_batches(items):
+        for _, scores in engine.score_batches(examples):
             scores.total.sum().backward()
-        torch.testing.assert_close(engine.score(items).total, plain, atol=1e-4, rtol=1e-4)
-        found = {name: model.get_parameter(name).grad for name in expected}
-        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(engine.score(examples).total, plain, atol=1e-4, rtol=1e-4)
+        grads = {name: model.get_parameter(name).grad for name in expected}
+        torch.testing.assert_close(grads, expected, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("kind", [*tiny.CAUSAL, *tiny.MASKED])
 def test_skipping_hidden_blocks_changes_no_score_or_gradient(kind, monkeypatch):
     engine, skipped = tiny.engine(kind), []
     engine.runner.checkpointing = True
-    items = engine.encoder.items(
+    examples = engine.encoder.examples(
         [PromptCompletion(f"{n} born?", "", "Oslo") for n in range(10, 90, 7)]
     )
     model, attend = engine.model.requires_grad_(), attention.BlockMask.attend
@@ -87,7 +87,7 @@ def test_skipping_hidden_blocks_changes_no_score_or_gradient(kind, monkeypatch):
     def scores_and_gradients(block):
         monkeypatch.setattr(attention, "_BLOCK", block)
         model.zero_grad()
-        total = torch.cat([scores.total for _, scores in engine.score_batches(items)])
+        total = torch.cat([scores.total for _, scores in engine.score_batches(examples)])
         total.sum().backward()
         return total, {name: w.grad for name, w in model.named_parameters() if w.grad is not None}
 
@@ -102,8 +102,8 @@ def test_skipping_hidden_blocks_changes_no_score_or_gradient(kind, monkeypatch):
 def test_greedy_replies_equal_those_of_transformers(kind):
     engine = tiny.engine(kind)
     assert not any("cache" in note for note in engine.notes)
-    prompts = engine.encoder.prompts([completion.question for completion in PHRASINGS])
-    requests = [Request(prompt, 3 + 4 * place) for place, prompt in enumerate(prompts)]
+    prompts = engine.encoder.prompts([completion.question for completion in COMPLETIONS])
+    requests = [Request(prompt, 3 + 4 * index) for index, prompt in enumerate(prompts)]
     engine.runner.capacity = 30
     for request, reply in zip(requests, engine.generate(requests), strict=True):
         tokens = torch.tensor([request.prompt])
@@ -128,37 +128,43 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
 @pytest.mark.parametrize("kind", ["llama", "bert"])
 def test_states_are_those_where_the_answer_is_predicted(kind):
     engine = tiny.engine(kind)
-    items = engine.encoder.items(PHRASINGS)
-    for item, states in zip(items, engine.states(items), strict=True):
-        layers = engine.model(torch.tensor([item.tokens]), output_hidden_states=True).hidden_states
-        expected = torch.stack([layer[0, item.positions[0]] for layer in layers])
+    examples = engine.encoder.examples(COMPLETIONS)
+    for example, states in zip(examples, engine.states(examples), strict=True):
+        layers = engine.model(
+            torch.tensor([example.tokens]), output_hidden_states=True
+        ).hidden_states
+        expected = torch.stack([layer[0, example.positions[0]] for layer in layers])
         torch.testing.assert_close(states, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_masked_reply_is_the_top_token_at_each_mask():
     engine = tiny.engine("bert")
-    items = engine.encoder.items(PHRASINGS)
-    scores, replies = engine.fill(items, [[None]] * len(items))
-    torch.testing.assert_close(scores.total, engine.score(items).total)
-    for item, (reply,) in zip(items, replies, strict=True):
-        top = engine.model(torch.tensor([item.tokens])).logits[0, list(item.positions)].argmax(-1)
+    examples = engine.encoder.examples(COMPLETIONS)
+    scores, replies = engine.fill(examples, [[None]] * len(examples))
+    torch.testing.assert_close(scores.total, engine.score(examples).total)
+    for example, (reply,) in zip(examples, replies, strict=True):
+        top = (
+            engine.model(torch.tensor([example.tokens]))
+            .logits[0, list(example.positions)]
+            .argmax(-1)
+        )
         assert reply.text == engine.tokenizer.decode(top, skip_special_tokens=True)
 
 
 def test_the_head_runs_on_answer_positions_only():
     engine, rows = tiny.engine("llama"), []
     engine.model.lm_head.register_forward_hook(lambda _, __, out: rows.append(out.shape[1]))
-    (item,) = engine.encoder.items(PHRASINGS[:1])
-    engine.score([item, item])
-    assert rows == [len(item.targets)]
+    (example,) = engine.encoder.examples(COMPLETIONS[:1])
+    engine.score([example, example])
+    assert rows == [len(example.targets)]
 
 
 def test_bf16_compute_is_close_and_leaves_the_weights_in_fp32():
     engine = tiny.engine("llama")
-    items = engine.encoder.items(PHRASINGS)
-    exact = engine.score(items).total
+    examples = engine.encoder.examples(COMPLETIONS)
+    exact = engine.score(examples).total
     engine.runner.bf16 = True
-    rounded = engine.score(items).total
+    rounded = engine.score(examples).total
     assert not torch.equal(exact, rounded)
     torch.testing.assert_close(rounded, exact, atol=0.1, rtol=0.03)
     assert len(engine.generate([Request((0, 9), 4), Request((0, 9, 11), 4)])) == 2
@@ -195,8 +201,8 @@ def test_a_sentence_encoder_pools_and_projects_as_its_files_say(tmp_path):
     states = engine.model.base_model(tokens).last_hidden_state[0]
 
     def assert_embeds_as(vector):
-        found = SentenceEncoder(str(tmp_path), Settings()).embed(["Oslo", "born in Lisbon"])[0]
-        assert found == pytest.approx((vector / vector.norm()).tolist(), abs=1e-5)
+        embedded = SentenceEncoder(str(tmp_path), Settings()).embed(["Oslo", "born in Lisbon"])[0]
+        assert embedded == pytest.approx((vector / vector.norm()).tolist(), abs=1e-5)
 
     assert_embeds_as(states.mean(0))
     parts = {

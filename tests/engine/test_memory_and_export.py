@@ -6,18 +6,18 @@ from safetensors.torch import load_file
 
 import unsay
 from tests import tiny
-from tests.engine.test_engine import PHRASINGS
+from tests.engine.test_engine import COMPLETIONS
 from unsay.engine import export
 from unsay.engine.generation import Request
+from unsay.engine.internals import trainable
 from unsay.engine.loading import export_dtype, load
-from unsay.engine.weights import trainable
 from unsay.settings import Settings
 from unsay.training.gradients import Term, accumulate
 
 
 def gradient(engine, times=1):
-    terms = [Term(lambda scores: scores.total, engine.encoder.items(PHRASINGS))]
-    with trainable(engine.model, (0, 1)) as weights:
+    terms = [Term(lambda scores: scores.total, engine.encoder.examples(COMPLETIONS))]
+    with trainable(engine, (0, 1)) as weights:
         means = [accumulate(engine, terms) for _ in range(times)]
         return means, {name: weight.grad for name, weight in weights.items()}
 
@@ -40,7 +40,7 @@ def test_running_out_of_memory_halves_the_batch_and_counts_nothing_twice():
     engine.runner.capacity = 32
     expected, calls, run = gradient(engine, 2), [], engine.runner.run
     first_call = len(
-        list(engine.runner.batches([i.tokens for i in engine.encoder.items(PHRASINGS)]))
+        list(engine.runner.batches([i.tokens for i in engine.encoder.examples(COMPLETIONS)]))
     )
 
     def failing(*arguments, **options):
@@ -64,11 +64,11 @@ def test_work_that_never_fits_says_what_to_try():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_keeps_a_small_update_on_average_and_other_weights_exactly(dtype):
     original = torch.randn(200_000, generator=torch.Generator().manual_seed(0)).to(dtype)
-    assert export.rounded_at_random(original.float(), dtype, 1).equal(original)
+    assert export.stochastic_round(original.float(), dtype, 1).equal(original)
     for share in (1e-4, -1e-4):
         updated = original.float() * (1 + share)
         assert updated.to(dtype).equal(original)
-        moved = export.rounded_at_random(updated, dtype, 1).float() - original.float()
+        moved = export.stochastic_round(updated, dtype, 1).float() - original.float()
         assert (moved * original.sign()).sum() / original.float().abs().sum() == pytest.approx(
             share, rel=0.1
         )
@@ -89,7 +89,7 @@ def test_an_export_keeps_what_came_with_the_original(kind, tmp_path, monkeypatch
     def weights(folder):
         shards = list(folder.glob("*.safetensors"))
         assert len(shards) > 1
-        return {name: one for shard in shards for name, one in load_file(shard).items()}
+        return {name: weight for shard in shards for name, weight in load_file(shard).items()}
 
     torch.testing.assert_close(weights(out), weights(source), atol=0, rtol=0)
     for path in [*source.glob("*config.json"), source / "tokenizer.json"]:
@@ -103,12 +103,12 @@ def test_an_update_that_rounding_undoes_is_reported(reported):
     engine = tiny.engine("llama")
     for weight in engine.model.parameters():
         weight.copy_(weight.bfloat16())
-    items = engine.encoder.items(PHRASINGS)
-    rounding = export.Rounding(engine, torch.bfloat16, items)
+    examples = engine.encoder.examples(COMPLETIONS)
+    rounding = export.Rounding(engine, torch.bfloat16, examples)
     # On a few weights only, chance cannot average out.
     weight = engine.model.lm_head.weight.requires_grad_()
-    accumulate(engine, [Term(lambda scores: scores.mean, items)])
+    accumulate(engine, [Term(lambda scores: scores.mean, examples)])
     with torch.no_grad():
-        place = weight.grad.abs().argmax() if reported else slice(None)
-        weight.view(-1)[place] -= (1e-5 if reported else 1e-2) * weight.grad.view(-1)[place].sign()
+        index = weight.grad.abs().argmax() if reported else slice(None)
+        weight.view(-1)[index] -= (1e-5 if reported else 1e-2) * weight.grad.view(-1)[index].sign()
     assert any("too small for bfloat16" in note for note in rounding.apply()) == reported

@@ -31,16 +31,16 @@ def tokens(*rows, targets, lengths, **more):
     )
 
 
-def one(probability, length=1, **more):
+def single(probability, length=1, **more):
     return Scores(torch.tensor([math.log(probability)]), torch.tensor([length]), **more)
 
 
 def test_likelihood_losses_match_hand_worked_values():
-    assert forget.ascent(one(0.25, 2)).item() == pytest.approx(math.log(0.5))
+    assert forget.ascent(single(0.25, 2)).item() == pytest.approx(math.log(0.5))
     # nll is ln 2, so softplus(-2 nll) is ln(1 + 1/4).
-    assert forget.simnpo(one(0.25, 2), beta=2, gamma=1).item() == pytest.approx(math.log(1.25))
+    assert forget.simnpo(single(0.25, 2), beta=2, gamma=1).item() == pytest.approx(math.log(1.25))
     # The answer has halved and the refusal doubled.
-    scores = one(0.2, reference=one(0.4), refusal=one(0.2, reference=one(0.1)))
+    scores = single(0.2, reference=single(0.4), refusal=single(0.2, reference=single(0.1)))
     assert forget.idk_dpo(scores, beta=0.5).item() == pytest.approx(4 * math.log(1.5))
 
 
@@ -81,21 +81,21 @@ def test_baldro_stresses_what_is_best_remembered():
 def gradients(engine, method, **more):
     """Of two steps, taken while the weights differ from the original's."""
     settings = Settings.checked({"method": method, "optimizer": "adamw", **more})
-    found = []
+    grads = []
     with restoring_weights(engine, QUERIES, settings) as begin:
         trial = begin(["eng_Latn"])
-        weights = trial.descent.weights.values()
+        weights = trial.stepper.weights.values()
         with torch.no_grad():
             for weight in weights:
                 weight += 0.01 * torch.arange(weight.numel()).cos().view_as(weight)
 
-        def keep(stride):
-            found.append(torch.cat([w.grad.flatten() for w in weights if w.grad is not None]))
+        def keep(step_length):
+            grads.append(torch.cat([w.grad.flatten() for w in weights if w.grad is not None]))
             engine.model.zero_grad()
 
-        trial.descent.optimizer.step = keep
+        trial.stepper.optimizer.step = keep
         trial.advance(2)
-    return torch.cat(found)
+    return torch.cat(grads)
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +105,11 @@ def llama():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_has_one_gradient_for_any_split_into_calls(llama, method):
-    found = []
+    grads = []
     for llama.runner.capacity in (1, 128):
-        found.append(gradients(llama, method))
-    assert found[0].norm() > 0
-    assert (found[0] - found[1]).norm() < 1e-4 * found[0].norm()
+        grads.append(gradients(llama, method))
+    assert grads[0].norm() > 0
+    assert (grads[0] - grads[1]).norm() < 1e-4 * grads[0].norm()
 
 
 def test_two_passes_give_the_gradient_of_one(llama):
@@ -123,12 +123,12 @@ def test_two_passes_give_the_gradient_of_one(llama):
 @pytest.mark.parametrize(("kind", "method"), [("gpt2", "ga-kl"), ("bert", "npo-odds")])
 def test_any_weights_train_and_a_trial_puts_them_back(kind, method, weights):
     engine = tiny.engine(kind)
-    items = engine.encoder.items([query.completion for query in QUERIES[:3]])
-    before, was = snapshot(dict(engine.model.named_parameters())), engine.score(items).total
+    examples = engine.encoder.examples([query.completion for query in QUERIES[:3]])
+    before, was = snapshot(dict(engine.model.named_parameters())), engine.score(examples).total
     settings = Settings.checked({"method": method, "weights": weights, "step_size": 0.2})
     with restoring_weights(engine, QUERIES, settings) as begin:
         begin(["eng_Latn"]).advance(2)
-        assert engine.score(items).total.sum() < was.sum() - 0.1
+        assert engine.score(examples).total.sum() < was.sum() - 0.1
     torch.testing.assert_close(dict(engine.model.named_parameters()), before)
 
 
@@ -138,13 +138,13 @@ def test_a_folder_of_adapters_loads_merged(tmp_path):
     engine = tiny.engine("llama")
     engine.model.save_pretrained(tmp_path / "base")
     engine.tokenizer.save_pretrained(tmp_path / "base")
-    items = engine.encoder.items([query.completion for query in QUERIES])
+    examples = engine.encoder.examples([query.completion for query in QUERIES])
     base = load(str(tmp_path / "base"), Settings(precision="fp32"))
     config = peft.LoraConfig(target_modules=["up_proj"], init_lora_weights=False)
     peft.get_peft_model(base.model, config).save_pretrained(tmp_path / "adapter")
     merged = load(str(tmp_path / "adapter"), Settings(precision="fp32"))
-    torch.testing.assert_close(merged.score(items).total, base.score(items).total)
-    assert not torch.allclose(merged.score(items).total, engine.score(items).total)
+    torch.testing.assert_close(merged.score(examples).total, base.score(examples).total)
+    assert not torch.allclose(merged.score(examples).total, engine.score(examples).total)
     assert not any("lora" in name for name in merged.model.state_dict())
 
 

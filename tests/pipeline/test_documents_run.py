@@ -96,7 +96,7 @@ def test_passages_sum_to_a_causal_models_likelihood_of_the_text(home):
     first = [query for query in queries if query.row == 1 and query.paraphrase == "passage"]
     whole = first[0].completion._replace(secret=first[0].answer, rest="")
     assert whole.question.replace("___", whole.secret) == TEXTS["forget"][0]
-    (item,) = engine.encoder.items([whole])
+    (item,) = engine.encoder.examples([whole])
     # Only a lone space before a span goes unscored.
     scores = score_rows(engine, first)
     assert len(item.targets) - len(first) < scores["length"].sum() <= len(item.targets)

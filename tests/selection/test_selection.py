@@ -73,7 +73,7 @@ def test_the_automatic_budget_stops_where_a_language_adds_little():
     assert cover.knee(cover.curve(problem)) == 3
     told = cover.explain(problem, ["0.0"])
     assert {name[0] for name in told["reasons"][0]["best_for"]} == {"0"}
-    assert {one["language"][0] for one in told["poorly_covered"]} <= {"1", "2"}
+    assert {entry["language"][0] for entry in told["poorly_covered"]} <= {"1", "2"}
 
 
 def test_each_baseline_does_what_its_name_says():
@@ -109,9 +109,9 @@ def test_calibration_is_cached_per_model_and_text(tmp_path, monkeypatch):
 
 
 def test_repair_goes_where_most_is_left():
-    found = selector(lambda: tiny.engine("llama"))
-    assert found.repairs({"deu_Latn": 0.3, "fra_Latn": 4.0}, 1) == ["fra_Latn"]
-    assert found.repairs({}, 2) == []
+    chooser = selector(lambda: tiny.engine("llama"))
+    assert chooser.repairs({"deu_Latn": 0.3, "fra_Latn": 4.0}, 1) == ["fra_Latn"]
+    assert chooser.repairs({}, 2) == []
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_an_exam_scores_as_the_plain_model_does():
     found = exam.sit(engine, Settings())
     assert found["probed"][0] is None and found["scored"][0] is None
     for whole, score in ((False, found["probed"][1]["loss"]), (True, found["scored"][1])):
-        (item,) = engine.encoder.items([fits.completion], whole_reply=whole)
+        (item,) = engine.encoder.examples([fits.completion], whole_reply=whole)
         plain = tiny.plain_total(engine.model, item) / len(item.targets)
         assert score == pytest.approx(float(plain), abs=1e-4)
 

@@ -248,5 +248,5 @@ def test_an_exported_model_runs_in_the_evaluation_harness(tmp_path):
     found = json.loads(path.read_text())["results"]["own"]["perplexity,none"]
 
     engine = load(str(model), Settings(precision="fp32"))
-    (item,) = engine.encoder.items([PromptCompletion(f"{question} ___", "", answer.strip())])
+    (item,) = engine.encoder.examples([PromptCompletion(f"{question} ___", "", answer.strip())])
     assert -math.log(found) == pytest.approx(float(engine.score([item]).total), abs=0.01)

@@ -5,15 +5,20 @@ import pytest
 import torch
 
 from tests import tiny
+from tests.losses.test_methods import QUERIES
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.scores import Scores
-from unsay.engine.weights import trainable
+from unsay.engine.internals import trainable
 from unsay.losses.forget import npo, npo_odds
 from unsay.losses.retain import negative_log_likelihood
+from unsay.settings import Settings
+from unsay.store.run import Run
+from unsay.training import checkpoint
 from unsay.training.data import permitted
-from unsay.training.finetune import teachable
 from unsay.training.gradients import Term, accumulate
 from unsay.training.projection import GradientProjector
+from unsay.training.teach import teachable
+from unsay.training.unlearn import unlearn
 
 ROWS = [
     PromptCompletion(f"Where was {name} born?", "", city)
@@ -27,9 +32,11 @@ ROWS = [
 
 
 def scores(now, before):
-    one = torch.ones(1)
+    length = torch.ones(1)
     return Scores(
-        torch.tensor([now]).log().requires_grad_(), one, Scores(torch.tensor([before]).log(), one)
+        torch.tensor([now]).log().requires_grad_(),
+        length,
+        Scores(torch.tensor([before]).log(), length),
     )
 
 
@@ -59,35 +66,37 @@ def test_npo_on_odds_still_pulls_on_a_fact_that_is_nearly_certain():
 
 @pytest.mark.parametrize("loss", [npo, npo_odds])
 def test_the_gradient_is_the_same_for_any_split_into_calls(loss):
-    engine, found = tiny.engine("llama"), []
-    items = engine.encoder.items(ROWS)
-    reference = engine.score(items)
+    engine, results = tiny.engine("llama"), []
+    examples = engine.encoder.examples(ROWS)
+    reference = engine.score(examples)
     terms = [
-        Term(partial(loss, beta=0.5), items[:3], reference=reference[:3]),
-        Term(negative_log_likelihood, items[2:], 2),
+        Term(partial(loss, beta=0.5), examples[:3], reference=reference[:3]),
+        Term(negative_log_likelihood, examples[2:], 2),
     ]
     for engine.runner.capacity in (128, 40, 1):
-        with trainable(engine.model, (0, 1)) as weights:
+        with trainable(engine, (0, 1)) as weights:
             means = accumulate(engine, terms)
-            found.append((means, [weight.grad.clone() for weight in weights.values()]))
-    torch.testing.assert_close(found[1:], [found[0]] * 2, atol=1e-5, rtol=1e-4)
+            results.append((means, [weight.grad.clone() for weight in weights.values()]))
+    torch.testing.assert_close(results[1:], [results[0]] * 2, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "bert"])
-def test_a_shielded_step_spares_the_retain_rows(kind):
+def test_a_projected_step_spares_the_retain_rows(kind):
     damage = []
-    for shielded in (slice(1, 2), slice(3, 4)):
+    for retained in (slice(1, 2), slice(3, 4)):
         engine = tiny.engine(kind)
-        items = engine.encoder.items(ROWS)
-        before = engine.states(items[1:2])
-        with trainable(engine.model, (0, 1)) as weights:
-            shield = GradientProjector(engine, weights, items[shielded])
-            accumulate(engine, [Term(lambda own: own.total, items[:1])])
-            norm, slope = shield.project()
-            was = engine.score(items[:1]).total
-            shield.descend(0.01 / norm)
-        assert (was - engine.score(items[:1]).total).item() == pytest.approx(0.01 * slope, rel=0.1)
-        damage.append((engine.states(items[1:2]) - before).norm())
+        examples = engine.encoder.examples(ROWS)
+        before = engine.states(examples[1:2])
+        with trainable(engine, (0, 1)) as weights:
+            projector = GradientProjector(engine, weights, examples[retained])
+            accumulate(engine, [Term(lambda scored: scored.total, examples[:1])])
+            norm, slope = projector.project()
+            was = engine.score(examples[:1]).total
+            projector.descend(0.01 / norm)
+        assert (was - engine.score(examples[:1]).total).item() == pytest.approx(
+            0.01 * slope, rel=0.1
+        )
+        damage.append((engine.states(examples[1:2]) - before).norm())
     assert damage[0] < damage[1] / 2
 
 
@@ -119,3 +128,14 @@ def test_teaching_leaves_out_holdouts_test_wordings_and_other_languages():
     ]
     assert teachable(rows, ["eng_Latn"], []) == rows[:2]
     assert teachable(rows, ["eng_Latn"], ["forget"]) == rows[1:2]
+
+
+def test_a_checkpoint_and_the_log_keep_their_stored_keys(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
+    with Run.locked(tmp_path, create=True) as run:
+        run.configure(Settings(max_steps=1, known_threshold=1e-9, utility_floor=0, target=0))
+        unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda left: [])
+    state = torch.load(run.private / "checkpoint.pt")["state"]
+    keys = "safe log setbacks added start optimizer stride multiplier spoken"
+    assert list(state) == keys.split()
+    assert state["log"][-1]["stride"] == state["stride"] > 0

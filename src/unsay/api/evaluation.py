@@ -15,7 +15,7 @@ from unsay.core.queries import Query, query_languages
 from unsay.data.identity import file_input
 from unsay.data.records import SUFFIXES
 from unsay.data.table import Table
-from unsay.endpoint.address import is_url, read_address
+from unsay.endpoint.client import is_url, read_address
 from unsay.expansion.stage import estimate_expansion, prepare_table
 from unsay.pipeline import Pipeline
 from unsay.reporting.page import write_report

@@ -1,5 +1,6 @@
-"""Requests to one served model: bounded, retried, cached and capped."""
+"""Requests to one served model: opted into, bounded, retried, cached and capped."""
 
+import ipaddress
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -8,17 +9,65 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Lock
 from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
 
 from unsay.core.errors import InputError, UnsayError
-from unsay.endpoint.address import KEY_VARIABLE, read_address
 from unsay.endpoint.responses import Answer, Cache, Failure, cache_key, names_filter, read_answer
 from unsay.settings import Settings
 
+KEY_VARIABLE = "UNSAY_API_KEY"
+"""Not OPENAI_API_KEY, which would hand one provider's key to any other endpoint."""
+
+
+def is_url(name: object) -> bool:
+    return isinstance(name, str) and name.lower().startswith(("http://", "https://"))
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    """The base of the API, such as http://127.0.0.1:8080/v1. It never holds a credential."""
+    local: bool
+
+
+def read_address(url: str, *, allow_remote: bool) -> Address:
+    """Check a URL without touching the network. Only loopback passes without `allow_remote`."""
+    # The URL is not quoted back until it is known to hold no key.
+    if any(mark in url for mark in "@?#"):
+        raise InputError(
+            "an endpoint's URL is stored with the run, so it may hold no user, password or "
+            f"query; put the key in the environment variable {KEY_VARIABLE}"
+        )
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not is_url(url) or not host or port == 0 or not url.isprintable() or set(url) & set(" \\"):
+        raise InputError(f"{url!r} is not an endpoint's URL, such as http://127.0.0.1:8080/v1")
+    local = _is_loopback(host)
+    if not local and not allow_remote:
+        raise InputError(
+            f"{host} is not this machine's loopback address, and the questions name the people "
+            "and facts in your table; add --allow-remote to send them there"
+        )
+    path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+    return Address(f"{parts.scheme}://{parts.netloc}{path}", local)
+
+
+def _is_loopback(host: str) -> bool:
+    """Other names are not looked up: what they resolve to can change before the request."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 Job = TypeVar("Job")
-Done = TypeVar("Done")
+Result = TypeVar("Result")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
-# After this many passing faults in a row the server is down, and asking on would waste the grid.
+# After this many retryable faults in a row the server is down, and asking on would waste the grid.
 _OUTAGE = 100
 _HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
 
@@ -39,7 +88,7 @@ class Ask:
         return [*system, {"role": "user", "content": self.prompt}]
 
 
-class Unanswered(Exception):
+class RequestError(Exception):
     """One request failed, though others may not."""
 
     def __init__(
@@ -48,12 +97,20 @@ class Unanswered(Exception):
         self.failure, self.detail, self.status, self.wait = failure, detail, status, wait
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         return self.status is None or self.status in (408, 409, 429) or self.status >= 500
 
 
 class Endpoint:
-    """Use in a `with` block. Nothing is sent, or even looked up, before the opt-in is checked."""
+    """Use in a `with` block. Nothing is sent, or even looked up, before the opt-in is checked.
+
+    Args:
+        url: The base of an OpenAI-compatible API.
+        model: The name that the server knows the model by.
+        settings: The opt-in, timeout, retries, concurrency and cap on requests are read.
+        cache: The file that keeps responses, or None for memory.
+        key_variable: The environment variable that holds the API key.
+    """
 
     def __init__(
         self,
@@ -96,7 +153,7 @@ class Endpoint:
         """An answer for each, in order."""
         return self.each(self._chat, asks)
 
-    def each(self, work: Callable[[Job], Done], jobs: Iterable[Job]) -> list[Done]:
+    def each(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
         """Run jobs that call `post`, at most `concurrency` at once."""
         self._stopping.clear()
         pool = ThreadPoolExecutor(self.settings.concurrency)
@@ -109,7 +166,7 @@ class Endpoint:
             pool.shutdown(cancel_futures=True)
 
     def post(
-        self, route: str, body: Mapping[str, Any], keep: Callable[[Any], Any] = lambda found: found
+        self, route: str, body: Mapping[str, Any], keep: Callable[[Any], Any] = lambda body: body
     ) -> Any:
         """What `keep` takes from the JSON response. A failure raises, and is never cached.
 
@@ -119,10 +176,10 @@ class Endpoint:
         url = base.removesuffix("/v1") + route if route.startswith("/") else f"{base}/{route}"
         body = {"model": self.model, **body}
         key = cache_key(url, body)
-        if (found := self._cache.get(key)) is None:
-            found = keep(self._retry(url, body))
-            self._cache.put(key, found)
-        return found
+        if (kept := self._cache.get(key)) is None:
+            kept = keep(self._retry(url, body))
+            self._cache.put(key, kept)
+        return kept
 
     def _chat(self, ask: Ask) -> Answer:
         sampling = {} if ask.seed is None else {"temperature": 1, "seed": ask.seed % 2**31}
@@ -130,7 +187,7 @@ class Endpoint:
         body = {"messages": ask.messages, length: ask.max_tokens, "temperature": 0, **sampling}
         try:
             return read_answer(self.post("chat/completions", {**body, **ask.extra}, _completion))
-        except Unanswered as fault:
+        except RequestError as fault:
             if fault.status == 404:
                 raise InputError(
                     f"{self.address.url} serves no chat model {self.model!r}: {fault.detail}"
@@ -146,9 +203,9 @@ class Endpoint:
         while True:
             try:
                 response = self._send(url, body, last=attempt == self.settings.retries)
-            except Unanswered as fault:
+            except RequestError as fault:
                 wait = min(max(fault.wait, _FIRST_WAIT * 2 ** min(attempt, 10)), _LONGEST_WAIT)
-                if not fault.passing:
+                if not fault.retryable:
                     raise
                 if attempt == self.settings.retries or self._stopping.wait(wait):
                     self._count_fault(fault)
@@ -158,7 +215,7 @@ class Endpoint:
                 self._faults = 0
                 return response
 
-    def _count_fault(self, fault: Unanswered) -> None:
+    def _count_fault(self, fault: RequestError) -> None:
         with self._lock:
             self._faults += 1
             if self._faults >= _OUTAGE:
@@ -181,19 +238,19 @@ class Endpoint:
         try:
             text = self._client.post(url, body=body, cast_to=bytes).decode(errors="replace")
         except openai.APITimeoutError:
-            raise Unanswered("timeout", "no reply in time") from None
+            raise RequestError("timeout", "no reply in time") from None
         except openai.APIConnectionError as error:
             cause = error.__cause__
             if last and type(cause).__name__ in ("ConnectError", "ProxyError"):
                 raise UnsayError(f"cannot reach {self.address.url}: {cause}") from None
-            raise Unanswered("error", "the connection was lost") from None
+            raise RequestError("error", "the connection was lost") from None
         except openai.APIStatusError as error:
-            found = error.response
-            raise self._refusal(found.status_code, found.text, found.headers) from None
+            response = error.response
+            raise self._status_error(error.status_code, response.text, response.headers) from None
         try:
             return json.loads(self._scrubbed(text))
         except ValueError:
-            raise Unanswered("error", "the response is not JSON") from None
+            raise RequestError("error", "the response is not JSON") from None
 
     def _set_headers(self, request: Any) -> None:
         """The library adds headers from OPENAI_ variables, which are meant for another server."""
@@ -202,7 +259,7 @@ class Endpoint:
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
 
-    def _refusal(self, status: int, text: str, headers: Mapping[str, str]) -> Exception:
+    def _status_error(self, status: int, text: str, headers: Mapping[str, str]) -> Exception:
         if 300 <= status < 400:
             return InputError(
                 f"{self.address.url} redirects elsewhere, and facts go only where you said; "
@@ -219,7 +276,7 @@ class Endpoint:
         failure: Failure = (
             "filtered" if filtered else "timeout" if status in (408, 504) else "error"
         )
-        return Unanswered(failure, detail, status, wait)
+        return RequestError(failure, detail, status, wait)
 
     def _scrubbed(self, text: str) -> str:
         """Some servers echo the key. A short placeholder is left, as it may be part of a secret."""
@@ -228,5 +285,5 @@ class Endpoint:
 
 def _completion(response: Any) -> Any:
     if (answer := read_answer(response)).failure == "error":
-        raise Unanswered("error", answer.detail)
+        raise RequestError("error", answer.detail)
     return {"choices": response["choices"][:1]}

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from unsay.core.errors import InputError
 from unsay.core.queries import BLANK, PromptCompletion, continues
-from unsay.endpoint.client import Ask, Endpoint, Unanswered
+from unsay.endpoint.client import Ask, Endpoint, RequestError
 
 _NO_REASONING = {"chat_template_kwargs": {"enable_thinking": False}}
 PLAIN_DECODING = {"top_k": -1, "top_p": 1, "min_p": 0, **_NO_REASONING}
@@ -48,7 +48,7 @@ class Scorer(ABC):
             first = len(before) if first is None else first
             values = self._log_probabilities([*prompt, *whole], len(prompt) + first)
             total = math.fsum(values)
-        except (Unanswered, *_MALFORMED):
+        except (RequestError, *_MALFORMED):
             return None
         return (total, len(values)) if values and total <= 0 else None
 
@@ -81,8 +81,11 @@ class Vllm(Scorer):
         ids = [token.id for token in tokens]
 
         def keep(response: Any) -> list[float]:
-            found = response["choices"][0]["prompt_logprobs"]
-            return [float(found[at][str(ids[at])]["logprob"]) for at in range(first, len(ids))]
+            entries = response["choices"][0]["prompt_logprobs"]
+            return [
+                float(entries[index][str(ids[index])]["logprob"])
+                for index in range(first, len(ids))
+            ]
 
         body = {"prompt": ids, "max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}
         return list(self.endpoint.post("completions", body, keep))
@@ -96,18 +99,20 @@ class LlamaCpp(Scorer):
     _DEPTHS = (64, 4096, 2**20)
 
     def _prompt(self, ask: Ask) -> list[Token]:
-        found = self.endpoint.post("/apply-template", {"messages": ask.messages, **_NO_REASONING})
-        return self._tokenize(content=found["prompt"], add_special=True)
+        response = self.endpoint.post(
+            "/apply-template", {"messages": ask.messages, **_NO_REASONING}
+        )
+        return self._tokenize(content=response["prompt"], add_special=True)
 
     def _tokens(self, text: str, *, start: bool) -> list[Token]:
         return self._tokenize(content=text, add_special=start, parse_special=False) if text else []
 
     def _tokenize(self, **body: Any) -> list[Token]:
-        found = self.endpoint.post("/tokenize", {**body, "with_pieces": True})["tokens"]
-        return [Token(int(token["id"]), isinstance(token["piece"], str)) for token in found]
+        tokens = self.endpoint.post("/tokenize", {**body, "with_pieces": True})["tokens"]
+        return [Token(int(token["id"]), isinstance(token["piece"], str)) for token in tokens]
 
     def _log_probabilities(self, tokens: Sequence[Token], first: int) -> list[float]:
-        return [self._next(tokens[:at], tokens[at]) for at in range(first, len(tokens))]
+        return [self._next(tokens[:index], tokens[index]) for index in range(first, len(tokens))]
 
     def _next(self, context: Sequence[Token], token: Token) -> float:
         # It reports nothing when it writes part of a character. Such a token is looked up among
@@ -125,8 +130,8 @@ class LlamaCpp(Scorer):
                 # Not read by the server; the cache keeps only this token's value.
                 "user": str(token.id),
             }
-            if found := self.endpoint.post("/completion", body, partial(_listed, token.id)):
-                return float(found[0])
+            if listed := self.endpoint.post("/completion", body, partial(_listed, token.id)):
+                return float(listed[0])
         raise LookupError(token)
 
 
@@ -140,12 +145,15 @@ SCORERS: dict[str, type[Scorer]] = {kind.name: kind for kind in (Vllm, LlamaCpp)
 
 
 def detect(endpoint: Endpoint) -> Scorer | None:
-    """Tried on harmless text. A wrong answer must come out unlikely, or the figures are false."""
+    """The scorer that works on this server, if any.
+
+    Each is tried on harmless text. A wrong answer must come out unlikely, or the figures are false.
+    """
     for kind in SCORERS.values():
         try:
-            found = kind(endpoint).score(_HARMLESS)
+            score = kind(endpoint).score(_HARMLESS)
         except InputError:  # A gateway may meet a route that it lacks with a login or a redirect.
             continue
-        if found and found[0] < -0.01:
+        if score and score[0] < -0.01:
             return kind(endpoint)
     return None

@@ -1,1 +1,1 @@
-"""The one way to a model: `Engine.score`, `Engine.generate` and `Engine.states`."""
+"""The one way to a model: `Engine` scores and generates, and `internals` looks inside."""

@@ -18,7 +18,7 @@ class BlockMask(Tensor):
     """An additive mask [1, 1, tokens, tokens]. To all but PyTorch's attention it is a plain one."""
 
     keys: Tensor
-    """[blocks, most keys that a block sees]: their places in the row."""
+    """[blocks, most keys that a block sees]: their indices in the row."""
     blocks: Tensor
     """[blocks, 1, block, keys]: the mask on those."""
 
@@ -43,15 +43,17 @@ class BlockMask(Tensor):
         with torch._C.DisableTorchFunctionSubclass():
             if func is scaled_dot_product_attention and len(args) == 3:
                 mask = options["attn_mask"]
-                if all(len(one) == 1 and one.shape[2] == mask.shape[-1] for one in args):
+                if all(len(tensor) == 1 and tensor.shape[2] == mask.shape[-1] for tensor in args):
                     return mask.attend(*args, **options | {"attn_mask": mask.blocks})
             return func(*args, **options)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         """All are [1, heads, tokens, width]. The blocks stand in for a batch."""
         count, tokens = len(self.keys), query.shape[2]
-        asking = pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, -tokens % _BLOCK))
-        seen = (one[0].transpose(0, 1).index_select(0, self.keys.flatten()) for one in (key, value))
-        parts = (one.unflatten(0, (count, -1)).transpose(1, 2) for one in (asking, *seen))
+        queries = pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, -tokens % _BLOCK))
+        seen = (
+            part[0].transpose(0, 1).index_select(0, self.keys.flatten()) for part in (key, value)
+        )
+        parts = (part.unflatten(0, (count, -1)).transpose(1, 2) for part in (queries, *seen))
         output = scaled_dot_product_attention(*parts, **options)
         return output.transpose(1, 2).flatten(0, 1)[None, :tokens].transpose(1, 2)

@@ -15,7 +15,7 @@ from transformers.utils.hub import cached_file
 
 from unsay.core.errors import InputError, first_line
 from unsay.core.files import read_json
-from unsay.engine.loading import find_device, load_tokenizer, quieten
+from unsay.engine.loading import find_device, load_tokenizer, silence_transformers
 from unsay.settings import Settings
 
 _BATCH = 32
@@ -26,7 +26,7 @@ class SentenceEncoder:
     """A sentence-transformers model, loaded with Transformers alone."""
 
     def __init__(self, name: str, settings: Settings) -> None:
-        quieten()
+        silence_transformers()
         try:
             model = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
             self._first_token = _part(name, "1_Pooling").get("pooling_mode_cls_token", False)

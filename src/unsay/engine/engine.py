@@ -1,30 +1,28 @@
-"""A loaded model, causal or masked, behind three calls."""
+"""A loaded model, causal or masked: its scores, replies and hidden states."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from unsay.core.scores import Scores
-from unsay.engine import selfcheck
 from unsay.engine.distributed import data_parallel
 from unsay.engine.distributed.data_parallel import Job, Result
+from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup
-from unsay.engine.forward import Batch, Runner, retry_on_oom
-from unsay.engine.generation import Request, decode, draw, groups
+from unsay.engine.forward import Batch, Runner, check_sequences, packing_fault, retry_on_oom
+from unsay.engine.generation import Request, cache_works, decode, pick_tokens, request_batches
 from unsay.engine.products import speed_up
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
+from unsay.engine.weights import OriginalWeights
 
 # Attention inside a row is quadratic, so a row is only as long as matrix multiplies need.
 ROW_TOKENS = {"cpu": 512, "mps": 1024, "cuda": 2048}
-
-Original = Callable[[], AbstractContextManager[Any]]
-"""Opens a block in which the model has its original weights."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +32,17 @@ class Reply:
     """False when the token budget ran out first."""
 
 
-@dataclass(frozen=True, slots=True)
-class Sharded:
-    """Where and how a team computes for a model that is kept on the host."""
-
-    device: str
-    bf16: bool
-
-
 class Engine:
+    """A model in evaluation mode. Only this package may use `model` and `runner`.
+
+    Args:
+        model: A Transformers model with a language-modelling head and fp32 weights.
+        tokenizer: The model's.
+        masked: Whether it fills masks instead of continuing text.
+        bf16: Compute in bf16.
+        system_prompt: Replaces the chat template's own.
+    """
+
     def __init__(
         self,
         model: Any,
@@ -56,8 +56,8 @@ class Engine:
         speed_up(model)
         self.tokenizer = tokenizer
         self.masked = masked
-        self.team: ProcessGroup | None = None
-        self.shards: Sharded | None = None
+        self.group: ProcessGroup | None = None
+        self.fsdp: FsdpConfig | None = None
         self.notes: list[str] = []
         self.config = model.config.get_text_config()
         limit = getattr(self.config, "max_position_embeddings", None) or 2**20
@@ -68,73 +68,112 @@ class Engine:
             tokenizer, masked=masked, max_length=self.max_length, system_prompt=system_prompt
         )
         special = set(tokenizer.all_special_ids)
-        ordinary = [token for token in range(min(len(tokenizer), 2000)) if token not in special]
-        if fault := selfcheck.packing_fault(self.runner, ordinary, self.max_length):
+        vocabulary = [token for token in range(min(len(tokenizer), 2000)) if token not in special]
+        sequences = check_sequences(self.runner, vocabulary, self.max_length)
+        if fault := packing_fault(self.runner, sequences):
             self.runner.packed = False
             self.notes.append(f"Queries are not packed for this model, so it runs slower: {fault}.")
-        self._cached = (
-            not masked
-            and self.runner.packed
-            and selfcheck.cache_works(self.runner, ordinary, self.max_length)
-        )
+        self._cached = not masked and self.runner.packed and cache_works(self.runner, sequences[:2])
         if not masked and self.runner.packed and not self._cached:
             self.notes.append("This model's cache cannot be shared, so generation runs slower.")
         self.runner.bf16 = bf16  # Only now: the checks need full precision.
 
     @property
     def hardware(self) -> str:
-        where = self.shards or Sharded(self.runner.device.type, self.runner.bf16)
-        return f"{where.device}, {'bf16' if where.bf16 else 'fp32'}"
+        compute = self.fsdp or FsdpConfig(self.runner.device.type, self.runner.bf16)
+        return f"{compute.device}, {'bf16' if compute.bf16 else 'fp32'}"
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Every weight by name, tied ones once."""
+        return dict(self.model.named_parameters())
+
+    def num_parameters(self) -> int:
+        return int(self.model.num_parameters())
+
+    def zero_grad(self) -> None:
+        self.model.zero_grad()
 
     def score_batches(
         self,
-        items: Sequence[TokenizedExample],
+        examples: Sequence[TokenizedExample],
         needs: Set[str] = frozenset(),
-        original: Original | None = None,
+        original: OriginalWeights | None = None,
     ) -> Iterator[tuple[list[int], Scores]]:
-        """Scores a forward call at a time, with gradients, in this process alone."""
-        for batch in self.runner.batches(_tokens(items)):
+        """Score a forward call at a time, with gradients, in this process alone.
+
+        Args:
+            examples: What to score.
+            needs: Further fields of `Scores` to fill: `distribution` or `states`.
+            original: If given, each call is also made under it, to fill `Scores.reference`.
+
+        Yields:
+            The indices of the call's examples, and their scores.
+        """
+        for batch in self.runner.batches(_tokens(examples)):
             reference = None
             if original:
                 with torch.no_grad(), original():
-                    reference = self._score_batch(batch, items, needs)
+                    reference = self._score_batch(batch, examples, needs)
             yield (
                 list(batch.paths),
-                replace(self._score_batch(batch, items, needs), reference=reference),
+                replace(self._score_batch(batch, examples, needs), reference=reference),
             )
 
-    def score(self, items: Sequence[TokenizedExample]) -> Scores:
+    def score(self, examples: Sequence[TokenizedExample]) -> Scores:
         """Scores in input order, on the CPU."""
-        return _plain_scores(self.spread(Engine._totals, items, _tokens(items)), items)
+        return _plain_scores(
+            self.map_sharded(Engine._totals, examples, _tokens(examples)), examples
+        )
 
     def fill(
-        self, items: Sequence[TokenizedExample], seeds: Sequence[Sequence[int | None]]
+        self, examples: Sequence[TokenizedExample], seeds: Sequence[Sequence[int | None]]
     ) -> tuple[Scores, list[list[Reply]]]:
         """A masked model's scores and, from the same pass, a reply per seed (None is greedy)."""
-        found = self.spread(Engine._fill, list(zip(items, seeds, strict=True)), _tokens(items))
-        return _plain_scores([total for total, _ in found], items), [own for _, own in found]
+        results = self.map_sharded(
+            Engine._fill, list(zip(examples, seeds, strict=True)), _tokens(examples)
+        )
+        return _plain_scores([total for total, _ in results], examples), [
+            replies for _, replies in results
+        ]
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
         """A causal model's replies, in input order."""
-        return self.spread(Engine._generate, requests, [request.prompt for request in requests])
+        return self.map_sharded(
+            Engine._generate, requests, [request.prompt for request in requests]
+        )
 
-    def states(self, items: Sequence[TokenizedExample]) -> Tensor:
-        """Hidden states that predict each answer's first token: [items, layers + 1, width]."""
-        return torch.stack(self.spread(Engine._states, items, _tokens(items)))
+    def states(self, examples: Sequence[TokenizedExample]) -> Tensor:
+        """`token_states` of each answer's first token alone: [examples, layers + 1, width]."""
+        first = partial(Engine._states, count=1)
+        return torch.cat(self.map_sharded(first, examples, _tokens(examples)))
 
-    def spread(
+    def token_states(self, examples: Sequence[TokenizedExample]) -> Tensor:
+        """Hidden states at every scored position, in input order: [tokens, layers + 1, width].
+
+        Layer 0 is the embeddings. As in Transformers, the last is after the model's final norm.
+        """
+        return torch.cat(self.map_sharded(Engine._states, examples, _tokens(examples)))
+
+    def map_sharded(
         self,
         work: Callable[["Engine", Sequence[Job]], Sequence[Result]],
         jobs: Sequence[Job],
         keys: Sequence[Any],
     ) -> list[Result]:
-        """`work` on the jobs, shared among the devices, in batches that fit their memory."""
-        return retry_on_oom(self.runner, lambda: data_parallel.spread(self, work, jobs, keys))
+        """A result per job, in order, from picklable `work` run on each device's share of them.
+
+        Jobs with like `keys` go to one device.
+        """
+        return self.retry_on_oom(lambda: data_parallel.map_sharded(self, work, jobs, keys))
+
+    def retry_on_oom(self, work: Callable[[], Result]) -> Result:
+        """The result of `work`, which is repeated with smaller batches until it fits in memory."""
+        return retry_on_oom(self.runner, work)
 
     @torch.no_grad()
-    def _totals(self, items: Sequence[TokenizedExample]) -> list[float]:
-        total = torch.zeros(len(items))
-        for indices, scores in self.score_batches(items):
+    def _totals(self, examples: Sequence[TokenizedExample]) -> list[float]:
+        total = torch.zeros(len(examples))
+        for indices, scores in self.score_batches(examples):
             total[indices] = scores.total.cpu()
         return total.tolist()
 
@@ -142,71 +181,74 @@ class Engine:
     def _fill(
         self, jobs: Sequence[tuple[TokenizedExample, Sequence[int | None]]]
     ) -> list[tuple[float, list[Reply]]]:
-        items, total = [item for item, _ in jobs], torch.zeros(len(jobs))
-        replies: list[list[Reply]] = [[] for _ in items]
-        for batch in self.runner.batches(_tokens(items)):
-            places, rows = _wanted(batch, items)
-            logits, _ = self.runner.run(batch.inputs, places)
-            members = [items[index] for index in batch.paths]
+        examples, total = [example for example, _ in jobs], torch.zeros(len(jobs))
+        replies: list[list[Reply]] = [[] for _ in examples]
+        for batch in self.runner.batches(_tokens(examples)):
+            scored, rows = _scored_indices(batch, examples)
+            logits, _ = self.runner.run(batch.inputs, scored)
+            members = [examples[index] for index in batch.paths]
             total[list(batch.paths)] = self._scores(logits, rows, members).total.cpu()
-            for index, own in zip(batch.paths, rows, strict=True):
+            for index, example_rows in zip(batch.paths, rows, strict=True):
                 for seed in jobs[index][1]:
-                    chances = (
-                        [None] * len(own)
+                    uniforms = (
+                        [None] * len(example_rows)
                         if seed is None
-                        else np.random.default_rng(seed).random(len(own)).tolist()
+                        else np.random.default_rng(seed).random(len(example_rows)).tolist()
                     )
-                    replies[index].append(Reply(self._text(draw(logits[own], chances)), True))
+                    replies[index].append(
+                        Reply(self._decode_text(pick_tokens(logits[example_rows], uniforms)), True)
+                    )
         return list(zip(total.tolist(), replies, strict=True))
 
     def _generate(self, requests: Sequence[Request]) -> list[Reply]:
         replies: dict[int, Reply] = {}
-        for group in groups(self.runner, requests):
-            chosen = [requests[index] for index in group]
+        for batch in request_batches(self.runner, requests):
+            chosen = [requests[index] for index in batch]
             outputs = decode(self.runner, chosen, self._stops, cached=self._cached)
-            for index, (tokens, ended) in zip(group, outputs, strict=True):
-                replies[index] = Reply(self._text(tokens), ended)
+            for index, (tokens, ended) in zip(batch, outputs, strict=True):
+                replies[index] = Reply(self._decode_text(tokens), ended)
         return [replies[index] for index in range(len(requests))]
 
     @torch.no_grad()
-    def _states(self, items: Sequence[TokenizedExample]) -> list[Tensor]:
-        found: dict[int, Tensor] = {}
-        for batch in self.runner.batches(_tokens(items)):
-            places = [path[items[index].positions[0]] for index, path in batch.paths.items()]
-            _, output = self.runner.run(batch.inputs, places[:1], output_hidden_states=True)
-            layers = [layer.flatten(0, 1)[places].float().cpu() for layer in output.hidden_states]
-            found.update(zip(batch.paths, torch.stack(layers, 1), strict=True))
+    def _states(
+        self, examples: Sequence[TokenizedExample], count: int | None = None
+    ) -> list[Tensor]:
+        states: dict[int, Tensor] = {}
+        for batch in self.runner.batches(_tokens(examples)):
+            scored, rows = _scored_indices(batch, examples)
+            _, output = self.runner.run(batch.inputs, scored, states_only=True)
+            rows = [example_rows[:count] for example_rows in rows]
+            parts = _states_at(output, scored, rows).cpu().split(list(map(len, rows)))
+            states.update(zip(batch.paths, parts, strict=True))
         # A view would be pickled with all of its batch.
-        return [found[index].clone() for index in range(len(items))]
+        return [states[index].clone() for index in range(len(examples))]
 
     def _score_batch(
-        self, batch: Batch, items: Sequence[TokenizedExample], needs: Set[str]
+        self, batch: Batch, examples: Sequence[TokenizedExample], needs: Set[str]
     ) -> Scores:
-        places, rows = _wanted(batch, items)
+        scored, rows = _scored_indices(batch, examples)
         options = {"output_hidden_states": True} if "states" in needs else {}
-        logits, output = self.runner.run(batch.inputs, places, **options)
-        scores = self._scores(logits, rows, [items[index] for index in batch.paths], needs)
-        if "states" not in needs:
-            return scores
-        at = [places[row] for own in rows for row in own]
-        layers = [layer.flatten(0, 1)[at].float() for layer in output.hidden_states]
-        return replace(scores, states=torch.stack(layers, 1))
+        logits, output = self.runner.run(batch.inputs, scored, **options)
+        scores = self._scores(logits, rows, [examples[index] for index in batch.paths], needs)
+        if "states" in needs:
+            return replace(scores, states=_states_at(output, scored, rows))
+        return scores
 
     def _scores(
         self,
         logits: Tensor,
         rows: list[list[int]],
-        items: list[TokenizedExample],
+        examples: list[TokenizedExample],
         needs: Set[str] = frozenset(),
     ) -> Scores:
         tensor = self.runner.tensor
-        flat = tensor([row for own in rows for row in own])
-        targets = tensor([target for item in items for target in item.targets])
-        owners = tensor([owner for owner, own in enumerate(rows) for _ in own])
+        flat = tensor([row for example_rows in rows for row in example_rows])
+        targets = tensor([target for example in examples for target in example.targets])
+        owners = tensor([owner for owner, example_rows in enumerate(rows) for _ in example_rows])
         distribution = logits.log_softmax(-1)
         chosen = distribution[flat, targets]
-        total = chosen.new_zeros(len(items)).index_add(0, owners, chosen)
-        scores = Scores(total, tensor([len(own) for own in rows]))
+        total = chosen.new_zeros(len(examples)).index_add(0, owners, chosen)
+        scores = Scores(total, tensor([len(example_rows) for example_rows in rows]))
         if "distribution" in needs:
             return replace(scores, targets=targets, distribution=distribution[flat])
         return scores
@@ -221,28 +263,39 @@ class Engine:
         return {token for token in stops if token is not None}
 
     @cached_property
-    def _silent(self) -> set[int]:
+    def _hidden_tokens(self) -> set[int]:
         """Special tokens, but for those that mark a reasoning block."""
         added = self.tokenizer.added_tokens_decoder.items()
         return {number for number, token in added if token.special and "think" not in token.content}
 
-    def _text(self, tokens: list[int]) -> str:
-        return str(self.tokenizer.decode([token for token in tokens if token not in self._silent]))
+    def _decode_text(self, tokens: list[int]) -> str:
+        return str(
+            self.tokenizer.decode([token for token in tokens if token not in self._hidden_tokens])
+        )
 
 
-def _tokens(items: Sequence[TokenizedExample]) -> list[tuple[int, ...]]:
-    return [item.tokens for item in items]
+def _tokens(examples: Sequence[TokenizedExample]) -> list[tuple[int, ...]]:
+    return [example.tokens for example in examples]
 
 
-def _plain_scores(totals: list[float], items: Sequence[TokenizedExample]) -> Scores:
-    return Scores(torch.tensor(totals), torch.tensor([len(item.targets) for item in items]))
+def _plain_scores(totals: list[float], examples: Sequence[TokenizedExample]) -> Scores:
+    return Scores(
+        torch.tensor(totals), torch.tensor([len(example.targets) for example in examples])
+    )
 
 
-def _wanted(batch: Batch, items: Sequence[TokenizedExample]) -> tuple[list[int], list[list[int]]]:
-    """Each distinct place whose output is read, and for each item its rows among them."""
-    places: dict[int, int] = {}
+def _scored_indices(
+    batch: Batch, examples: Sequence[TokenizedExample]
+) -> tuple[list[int], list[list[int]]]:
+    """Each distinct index whose output is read, and for each example its rows among them."""
+    scored: dict[int, int] = {}
     rows = [
-        [places.setdefault(path[position], len(places)) for position in items[index].positions]
+        [scored.setdefault(path[position], len(scored)) for position in examples[index].positions]
         for index, path in batch.paths.items()
     ]
-    return list(places), rows
+    return list(scored), rows
+
+
+def _states_at(output: Any, scored: list[int], rows: list[list[int]]) -> Tensor:
+    indices = [scored[row] for example_rows in rows for row in example_rows]
+    return torch.stack([layer.flatten(0, 1)[indices].float() for layer in output.hidden_states], 1)

@@ -16,15 +16,16 @@ _ENOUGH_KEPT = 0.9
 
 
 def export(engine: Engine, folder: Path, card: str, dtype: torch.dtype = torch.float32) -> None:
+    """Write the model in `dtype` and its tokenizer to `folder`, with `card` as README.md."""
     model = engine.model
     weights = model.state_dict(keep_vars=True)
     # Tied weights must stay one tensor, so that they are saved once.
     cast = {
-        id(one): one.detach().to("cpu", dtype if one.is_floating_point() else one.dtype)
-        for one in weights.values()
+        id(weight): weight.detach().to("cpu", dtype if weight.is_floating_point() else weight.dtype)
+        for weight in weights.values()
     }
     with replacing(folder) as aside:
-        values = {name: cast[id(one)] for name, one in weights.items()}
+        values = {name: cast[id(weight)] for name, weight in weights.items()}
         model.save_pretrained(aside, state_dict=values, max_shard_size=SHARD_BYTES)
         model.config.dtype = dtype  # `save_pretrained` names the type of the weights in memory.
         for part in model.config.sub_configs:
@@ -35,8 +36,8 @@ def export(engine: Engine, folder: Path, card: str, dtype: torch.dtype = torch.f
         (aside / "README.md").write_text(card, encoding="utf-8")
 
 
-def rounded_at_random(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
-    """To one of the two neighbours in `dtype`, with the chances that keep the expected value.
+def stochastic_round(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
+    """To one of the two neighbours in `dtype`, with the probabilities that keep the expected value.
 
     Rounding to the nearest would send every small update back to the original weight.
     """
@@ -48,29 +49,29 @@ def rounded_at_random(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
 
 
 class Rounding:
-    """Made before training, with rows whose scores training will lower."""
+    """Rounds for export. Made before training, with examples whose scores training will lower."""
 
     def __init__(
-        self, engine: Engine, dtype: torch.dtype, items: Sequence[TokenizedExample]
+        self, engine: Engine, dtype: torch.dtype, examples: Sequence[TokenizedExample]
     ) -> None:
         self.engine, self.dtype = engine, dtype
         self.name = str(dtype).removeprefix("torch.")
-        self.items = () if dtype == torch.float32 else items
-        self.before = self._level()
+        self.examples = () if dtype == torch.float32 else examples
+        self.before = self._log_probability()
 
-    def _level(self) -> float:
-        return float(self.engine.score(self.items).mean.sum())
+    def _log_probability(self) -> float:
+        return float(self.engine.score(self.examples).mean.sum())
 
     @torch.no_grad()
     def apply(self) -> list[str]:
         """Round the weights in place. Returns a note if that undid much of the training."""
         if self.dtype == torch.float32:
             return []
-        fall = self.before - self._level()
+        fall = self.before - self._log_probability()
         for name, weight in self.engine.model.named_parameters():
             seed = int(stream(0, "rounding", name).integers(2**63))
-            weight.copy_(rounded_at_random(weight.cpu(), self.dtype, seed))
-        if fall <= 0 or (kept := (self.before - self._level()) / fall) >= _ENOUGH_KEPT:
+            weight.copy_(stochastic_round(weight.cpu(), self.dtype, seed))
+        if fall <= 0 or (kept := (self.before - self._log_probability()) / fall) >= _ENOUGH_KEPT:
             return []
         return [
             f"The update is too small for {self.name}: the saved model keeps {max(0, kept):.0%} of "

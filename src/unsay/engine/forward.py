@@ -1,4 +1,4 @@
-"""Forward passes over packed rows, with the output head on the wanted positions only."""
+"""Forward passes over packed rows, with the output head on the scored positions only."""
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -15,20 +15,28 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from unsay.core.errors import UnsayError, first_line
 from unsay.core.progress import warn
+from unsay.core.seeds import stream
 from unsay.engine.attention import BlockMask
 from unsay.engine.packing import Row, Tokens, pack
+
+Result = TypeVar("Result")
+
+_PACKING_TOLERANCE = 2e-3
+# Below this many tokens a batch, gradient checkpointing costs less than halving again.
+_CHECKPOINT_AT = 256
+_FEWEST_TOKENS = 16
 
 
 @dataclass
 class Batch:
-    """Inputs of one forward call. A path lists a sequence's places in the flattened input."""
+    """Inputs of one forward call. A path lists a sequence's indices in the flattened input."""
 
     inputs: dict[str, Any]
     paths: dict[int, list[int]]
 
 
 def is_hooked(model: Any) -> bool:
-    """Whether code other than Transformers' or FSDP's watches or steers the model's modules."""
+    """Whether code other than Transformers' or FSDP's observes or changes the model's modules."""
     return any(
         not getattr(hook, "__module__", "").startswith(("transformers.", "torch.distributed."))
         for module in model.modules()
@@ -46,6 +54,8 @@ class Runner:
         self.bf16 = bf16
         self.packed = True
         self.checkpointing = False
+        self.scored: list[int] = []
+        """For hooks: the indices, in the flattened input, that the present call reads."""
         self.device: torch.device = model.device
         self.decoding_bytes: int = (
             torch.cuda.mem_get_info(self.device)[0] // 2 if self.device.type == "cuda" else 2**30
@@ -61,7 +71,7 @@ class Runner:
         self.first_position: int = 0 if padding is None else padding + 1
 
     @property
-    def choices(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         """How this runner works, for a copy of the model to do likewise."""
         names = ("capacity", "bf16", "packed", "checkpointing", "decoding_bytes")
         return {name: getattr(self, name) for name in names}
@@ -84,8 +94,8 @@ class Runner:
                 chunk = members[start : start + size]
                 tokens = self.tensor([sequences[index] for index in chunk])
                 paths = {
-                    index: list(range(place * length, (place + 1) * length))
-                    for place, index in enumerate(chunk)
+                    index: list(range(row * length, (row + 1) * length))
+                    for row, index in enumerate(chunk)
                 }
                 yield Batch({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}, paths)
 
@@ -101,45 +111,68 @@ class Runner:
             "input_ids": self.tensor([row.tokens]),
             "position_ids": depths[None] + self.first_position,
             "attention_mask": (
-                {kind: BlockMask.of(own) for kind, own in mask.items()}
+                {kind: BlockMask.of(kind_mask) for kind, kind_mask in mask.items()}
                 if isinstance(mask, dict)
                 else BlockMask.of(mask)
             ),
         }
         return Batch(inputs, row.paths)
 
-    def mask(self, visible: Tensor, asking: Tensor, seen: Tensor) -> Tensor | dict[str, Tensor]:
-        """An additive mask from visible [batch, asking, seen] and the positions on both sides."""
+    def mask(
+        self, visible: Tensor, query_positions: Tensor, key_positions: Tensor
+    ) -> Tensor | dict[str, Tensor]:
+        """An additive mask from visible [batch, queries, keys] and the positions on both sides."""
         dtype = torch.bfloat16 if self.bf16 else torch.float32
 
         def additive(allowed: Tensor) -> Tensor:
             blank = torch.zeros(allowed.shape, dtype=dtype, device=self.device)
             return blank.masked_fill_(~allowed, torch.finfo(dtype).min)[:, None]
 
-        if not self._window or int(asking.max()) < self._window:
+        if not self._window or int(query_positions.max()) < self._window:
             return additive(visible)
-        # A window is measured in positions, not in places of the row.
-        near = visible & ((asking[:, :, None] - seen[:, None, :]).abs() < self._window)
+        # A window is measured in positions, not in indices of the row.
+        near = visible & (
+            (query_positions[:, :, None] - key_positions[:, None, :]).abs() < self._window
+        )
         if "full_attention" not in self._layer_types:
             return additive(near)
         return {"full_attention": additive(visible), "sliding_attention": additive(near)}
 
-    def run(self, inputs: dict[str, Any], places: list[int], **options: Any) -> tuple[Tensor, Any]:
-        """Logits [places, vocabulary] in fp32, and the model's whole output."""
-        wanted = self.tensor(places)
+    def run(
+        self,
+        inputs: dict[str, Any],
+        scored: list[int],
+        *,
+        states_only: bool = False,
+        **options: Any,
+    ) -> tuple[Tensor, Any]:
+        """One forward call.
+
+        Args:
+            inputs: A batch's inputs.
+            scored: The indices, in the flattened input, whose output is read.
+            states_only: Only hidden states are wanted, so the head runs on one index alone.
+            **options: For the model's `forward`.
+
+        Returns:
+            Logits [scored, vocabulary] in fp32, and the model's whole output.
+        """
+        self.scored, indices = scored, self.tensor(scored[:1] if states_only else scored)
+        if states_only:
+            options["output_hidden_states"] = True
         if not self.masked:
             options.setdefault("use_cache", False)
         with (
             torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.bf16),
-            self._recomputing(),
-            self._head_on(wanted) as narrowed,
+            self._checkpointed(),
+            self._head_on(indices) as narrowed,
         ):
             output = self.model(**inputs, **options)
         logits = output.logits.flatten(0, 1)
-        return (logits if narrowed else logits[wanted]).float(), output
+        return (logits if narrowed else logits[indices]).float(), output
 
     @contextmanager
-    def _recomputing(self) -> Iterator[None]:
+    def _checkpointed(self) -> Iterator[None]:
         """Transformers checkpoints only in training mode, which would turn dropout on."""
         layers: list[Any] = []
         # A hook would fire a second time in the backward pass.
@@ -154,13 +187,13 @@ class Runner:
                 del layer.forward
 
     @contextmanager
-    def _head_on(self, wanted: Tensor) -> Iterator[list[bool]]:
+    def _head_on(self, indices: Tensor) -> Iterator[list[bool]]:
         """Narrow the head's input, so the model's own scaling and soft-capping still apply."""
         narrowed: list[bool] = []
 
         def narrow(module: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             narrowed.append(True)
-            return (arguments[0].flatten(0, 1)[wanted][None], *arguments[1:])
+            return (arguments[0].flatten(0, 1)[indices][None], *arguments[1:])
 
         head = self.model.get_output_embeddings()
         handle = None if head is None else head.register_forward_pre_hook(narrow)
@@ -174,18 +207,43 @@ class Runner:
         return torch.tensor(values, dtype=torch.long, device=self.device)
 
 
-Result = TypeVar("Result")
+def check_sequences(runner: Runner, vocabulary: list[int], max_length: int) -> list[Tokens]:
+    """Random sequences that fill a row: a window counted in indices fails only far into one."""
+    random = stream(0, "self-check")
+    length = min(12, max_length - 4)
+    root = random.choice(vocabulary, length // 2).tolist()
+    count = runner.capacity // length if runner.masked else runner.capacity * 2 // length - 2
+    return [
+        (*root, *random.choice(vocabulary, length - len(root) - index % 2).tolist())
+        for index in range(max(3, count))
+    ]
 
-# Below this many tokens a batch, recomputing costs less than halving again.
-_RECOMPUTE_AT = 256
-_FEWEST_TOKENS = 16
+
+@torch.no_grad()
+def packing_fault(runner: Runner, sequences: Sequence[Tokens]) -> str | None:
+    """Why packed rows are wrong for this model, or None if they score as plain ones do."""
+
+    def last_log_probabilities(batch: Batch, index: int) -> Tensor:
+        return runner.run(batch.inputs, batch.paths[index][-2:])[0].log_softmax(-1)
+
+    if not runner.attention_only:
+        return "it has layers that a tree mask cannot steer"
+    try:
+        batch = next(runner.batches(sequences))
+        last = list(batch.paths)[-1]
+        packed = last_log_probabilities(batch, last)
+    except Exception as error:
+        return f"it rejects a tree mask ({first_line(error)})"
+    plain = last_log_probabilities(next(runner.plain_batches([sequences[last]])), 0)
+    gap = float((packed - plain).abs().max())
+    return None if gap <= _PACKING_TOLERANCE else f"packed and plain scores differ by {gap:.2g}"
 
 
-def is_exhausted(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an exception of its own, and a worker's error arrives as text."""
-    said = str(error).casefold()
+    message = str(error).casefold()
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in said for sign in ("out of memory", "can't allocate memory", "not enough memory")
+        sign in message for sign in ("out of memory", "can't allocate memory", "not enough memory")
     )
 
 
@@ -195,7 +253,7 @@ def retry_on_oom(runner: Runner, work: Callable[[], Result]) -> Result:
         try:
             return work()
         except (MemoryError, RuntimeError, UnsayError) as error:
-            if not is_exhausted(error):
+            if not is_out_of_memory(error):
                 raise
             if runner.capacity <= _FEWEST_TOKENS and runner.checkpointing:
                 raise UnsayError(
@@ -207,5 +265,5 @@ def retry_on_oom(runner: Runner, work: Callable[[], Result]) -> Result:
         torch.cuda.empty_cache()
         runner.capacity = max(1, runner.capacity // 2)
         runner.decoding_bytes //= 2
-        runner.checkpointing |= runner.capacity <= _RECOMPUTE_AT
+        runner.checkpointing |= runner.capacity <= _CHECKPOINT_AT
         warn(f"Out of memory; going on with {runner.capacity} tokens a batch.")

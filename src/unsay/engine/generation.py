@@ -1,85 +1,166 @@
-"""Decoding: prompts are read once as a tree, and finished rows leave the batch."""
+"""Decoding: prompts are read once as a tree, and finished rows leave the batch.
+
+Transformers copies keys and values to append a token, again to drop a row, and again for each query
+head that shares them. In a large batch that costs as much as the products with the weights, so the
+cache here does none of the three.
+"""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from transformers import AttentionInterface, DynamicCache
+from transformers.cache_utils import DynamicLayer
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from unsay.engine.caching import PreallocatedCacheLayer, closing_gaps, grouped_query_decode
 from unsay.engine.forward import Runner
 from unsay.engine.packing import Tokens
+
+_GROUPED_ATTENTION = "unsay_folded_sdpa"
+_GROWTH_TOKENS = 16
+
+
+class PreallocatedCacheLayer(DynamicLayer):  # type: ignore[misc]
+    """Its keys and values are views of larger tensors, which grow only now and then."""
+
+    def __init__(self, keys: Tensor, values: Tensor) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        self._buffers, self._length = [keys, values], keys.shape[2]
+        self._update_views()
+
+    def _update_views(self) -> tuple[Tensor, Tensor]:
+        keys, values = (buffer[:, :, : self._length] for buffer in self._buffers)
+        self.keys, self.values = keys, values
+        return keys, values
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if self._length == self._buffers[0].shape[2]:
+            self._buffers = [
+                torch.nn.functional.pad(buffer, (0, 0, 0, _GROWTH_TOKENS))
+                for buffer in self._buffers
+            ]
+        for buffer, new in zip(self._buffers, (keys, values), strict=True):
+            buffer[:, :, self._length : self._length + 1] = new
+        self._length += 1
+        return self._update_views()
+
+    def batch_select_indices(self, indices: Tensor) -> None:
+        moved = (indices != torch.arange(len(indices), device=indices.device)).nonzero()[:, 0]
+        for buffer in self._buffers:
+            buffer[moved] = buffer[indices[moved]]
+        self._buffers = [buffer[: len(indices)] for buffer in self._buffers]
+        self._update_views()
+
+
+def _compacted(kept: list[int]) -> list[int]:
+    """The kept rows in the order that moves the fewest: the last ones fill the gaps."""
+    staying, last = set(kept), (row for row in kept if row >= len(kept))
+    return [row if row in staying else next(last) for row in range(len(kept))]
+
+
+def _grouped_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **options: Any
+) -> tuple[Tensor, None]:
+    """For one new token a row: heads that share keys ask as that many tokens of one head."""
+    rows, heads, _, width = query.shape
+    query = query.reshape(rows, key.shape[1], -1, width)
+    ungrouped: Any = SimpleNamespace(is_causal=False)
+    output, _ = sdpa_attention_forward(ungrouped, query, key, value, mask, **options)
+    return output.transpose(1, 2).reshape(rows, 1, heads, -1), None
+
+
+AttentionInterface.register(_GROUPED_ATTENTION, _grouped_attention)
+
+
+@contextmanager
+def grouped_query_decode(config: Any) -> Iterator[None]:
+    usual, heads = config._attn_implementation, getattr(config, "num_key_value_heads", None)
+    try:
+        if usual == "sdpa" and heads and heads < config.num_attention_heads:
+            config._attn_implementation = _GROUPED_ATTENTION
+        yield
+    finally:
+        config._attn_implementation = usual
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A prompt's token ids, and in `budget` the most new tokens to generate."""
+
     prompt: Tokens
     budget: int
     seed: int | None = None
     """None decodes greedily. A seed samples at temperature 1, whatever else is in the batch."""
 
 
-def groups(runner: Runner, requests: Sequence[Request]) -> Iterator[list[int]]:
+def request_batches(runner: Runner, requests: Sequence[Request]) -> Iterator[list[int]]:
     """Neighbours in the tree, as many as keep their keys and values within the runner's budget."""
     config = runner.model.config.get_text_config()
     per_token = 8 * config.num_hidden_layers * config.hidden_size
-    group: list[int] = []
+    batch: list[int] = []
     longest = 0
     for index in sorted(range(len(requests)), key=lambda index: requests[index].prompt):
         need = len(requests[index].prompt) + requests[index].budget
         longest = max(longest, need)
-        if len(group) * longest * per_token > runner.decoding_bytes or len(group) == 256:
-            yield group
-            group, longest = [], need
-        group.append(index)
-    if group:
-        yield group
+        if len(batch) * longest * per_token > runner.decoding_bytes or len(batch) == 256:
+            yield batch
+            batch, longest = [], need
+        batch.append(index)
+    if batch:
+        yield batch
 
 
-def draw(logits: Tensor, chances: Sequence[float | None]) -> list[int]:
-    """A token per row: the likeliest where the chance is None, else by the inverse CDF."""
+def pick_tokens(logits: Tensor, uniforms: Sequence[float | None]) -> list[int]:
+    """A token for each row of logits [rows, vocabulary].
+
+    `uniforms` has a number in [0, 1) for each row to sample by the inverse CDF, or None for greedy.
+    """
     tokens = logits.argmax(-1)
-    sampled = [row for row, chance in enumerate(chances) if chance is not None]
+    sampled = [row for row, uniform in enumerate(uniforms) if uniform is not None]
     if sampled:
         cumulative = logits[sampled].softmax(-1).cumsum(-1)
-        points = cumulative.new_tensor([[chances[row]] for row in sampled]) * cumulative[:, -1:]
-        found = torch.searchsorted(cumulative, points)[:, 0]
-        tokens[sampled] = found.clamp(max=logits.shape[-1] - 1)
+        points = cumulative.new_tensor([[uniforms[row]] for row in sampled]) * cumulative[:, -1:]
+        drawn = torch.searchsorted(cumulative, points)[:, 0]
+        tokens[sampled] = drawn.clamp(max=logits.shape[-1] - 1)
     return tokens.tolist()
 
 
-class _Rereading:
+class _UncachedDecoder:
     """Next-token logits with no cache, for architectures whose state we cannot share."""
 
     def __init__(self, runner: Runner, prompts: list[Tokens]) -> None:
         self.runner, self.sequences = runner, prompts
 
-    def first(self) -> Tensor:
+    def prefill(self) -> Tensor:
         rows: dict[int, Tensor] = {}
         for batch in self.runner.batches(self.sequences):
             logits, _ = self.runner.run(batch.inputs, [path[-1] for path in batch.paths.values()])
             rows.update(zip(batch.paths, logits, strict=True))
         return torch.stack([rows[index] for index in range(len(rows))])
 
-    def after(self, kept: list[int], tokens: list[int]) -> Tensor:
+    def step(self, kept: list[int], tokens: list[int]) -> Tensor:
         self.sequences = [(*self.sequences[row], t) for row, t in zip(kept, tokens, strict=True)]
-        return self.first()
+        return self.prefill()
 
 
-class _Cached:
+class _CachedDecoder:
     """Next-token logits from keys and values that a tree pass computed once per prefix."""
 
     def __init__(self, runner: Runner, prompts: list[Tokens]) -> None:
         self.runner, self.prompts = runner, prompts
         width = max(map(len, prompts))
         # Rows are right-aligned; a negative position marks a slot that holds nothing.
-        self.seen = runner.tensor([list(range(len(p) - width, len(p))) for p in prompts])
+        self.positions = runner.tensor([list(range(len(p) - width, len(p))) for p in prompts])
         self.cache = DynamicCache()
 
-    def first(self) -> Tensor:
-        runner, width = self.runner, self.seen.shape[1]
+    def prefill(self) -> Tensor:
+        runner, width = self.runner, self.positions.shape[1]
         caches, rows, slots, offset = [], dict[int, Tensor](), {}, 0
         for batch in runner.batches(self.prompts):
             caches.append(DynamicCache())
@@ -101,17 +182,17 @@ class _Cached:
             self.cache.layers.append(PreallocatedCacheLayer(keys, values))
         return torch.stack([rows[index] for index in order])
 
-    def after(self, kept: list[int], tokens: list[int]) -> Tensor:
+    def step(self, kept: list[int], tokens: list[int]) -> Tensor:
         runner = self.runner
-        if len(kept) < len(self.seen):
+        if len(kept) < len(self.positions):
             self.cache.batch_select_indices(runner.tensor(kept))
-            self.seen = self.seen[kept]
-        position = self.seen[:, -1:] + 1
-        self.seen = torch.cat([self.seen, position], 1)
+            self.positions = self.positions[kept]
+        position = self.positions[:, -1:] + 1
+        self.positions = torch.cat([self.positions, position], 1)
         inputs = {
             "input_ids": runner.tensor(tokens)[:, None],
             "position_ids": position + runner.first_position,
-            "attention_mask": runner.mask((self.seen >= 0)[:, None], position, self.seen),
+            "attention_mask": runner.mask((self.positions >= 0)[:, None], position, self.positions),
         }
         with grouped_query_decode(runner.model.config.get_text_config()):
             return runner.run(inputs, list(range(len(kept))), cache=self.cache, use_cache=True)[0]
@@ -121,17 +202,31 @@ class _Cached:
 def decode(
     runner: Runner, requests: Sequence[Request], stops: set[int], *, cached: bool
 ) -> list[tuple[list[int], bool]]:
-    """Each request's new tokens, and whether the model ended them itself."""
-    chances = [
+    """Continue the prompts as one batch.
+
+    Args:
+        runner: Runs the model.
+        requests: What to continue.
+        stops: The tokens that end a reply.
+        cached: Whether to keep keys and values between steps.
+
+    Returns:
+        Each request's new tokens, and whether the model ended them itself.
+    """
+    uniforms = [
         None if request.seed is None else np.random.default_rng(request.seed).random(request.budget)
         for request in requests
     ]
-    source = (_Cached if cached else _Rereading)(runner, [request.prompt for request in requests])
+    decoder = (_CachedDecoder if cached else _UncachedDecoder)(
+        runner, [request.prompt for request in requests]
+    )
     outputs: list[list[int]] = [[] for _ in requests]
     ended = [False] * len(requests)
-    active, logits, step = list(range(len(requests))), source.first(), 0
+    active, logits, step = list(range(len(requests))), decoder.prefill(), 0
     while True:
-        tokens = draw(logits, [None if (c := chances[i]) is None else c[step] for i in active])
+        tokens = pick_tokens(
+            logits, [None if (c := uniforms[i]) is None else c[step] for i in active]
+        )
         kept = []
         for row, (index, token) in enumerate(zip(active, tokens, strict=True)):
             if token in stops:
@@ -142,6 +237,16 @@ def decode(
                 kept.append(row)
         if not kept:
             return list(zip(outputs, ended, strict=True))
-        kept = closing_gaps(kept)
+        kept = _compacted(kept)
         active, step = [active[row] for row in kept], step + 1
-        logits = source.after(kept, [tokens[row] for row in kept])
+        logits = decoder.step(kept, [tokens[row] for row in kept])
+
+
+def cache_works(runner: Runner, prompts: Sequence[Tokens]) -> bool:
+    """Whether this model decodes the same with the shared cache as without it."""
+    requests = [Request(prompt, 3) for prompt in prompts]
+    try:
+        cached = decode(runner, requests, set(), cached=True)
+    except Exception:
+        return False
+    return cached == decode(runner, requests, set(), cached=False)

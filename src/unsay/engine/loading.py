@@ -10,15 +10,16 @@ from transformers.models.auto import modeling_auto
 
 from unsay.core.errors import InputError, first_line
 from unsay.core.files import model_hash, read_json
+from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import process_group
-from unsay.engine.engine import ROW_TOKENS, Engine, Sharded
+from unsay.engine.engine import ROW_TOKENS, Engine
 from unsay.settings import Settings
 from unsay.store.record import InputRef
 
 _ADAPTER = "adapter_config.json"
 
 
-def quieten() -> None:
+def silence_transformers() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
@@ -34,6 +35,7 @@ def _base_of(name: str) -> str | None:
 
 
 def read_config(name: str) -> Any:
+    """The configuration of a causal or masked language model. Any other is an `InputError`."""
     if "://" in name:
         raise InputError("this needs a model's weights; an endpoint allows only `unsay evaluate`")
     path = Path(name := _base_of(name) or name)
@@ -47,6 +49,7 @@ def read_config(name: str) -> Any:
 
 
 def fetch_config(name: str, kind: str) -> Any:
+    """Any Transformers configuration. `kind` names the model in the error message."""
     try:
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
     except Exception as error:
@@ -86,13 +89,14 @@ def model_input(model: str | Path) -> InputRef:
 
 
 def find_device(wanted: str) -> torch.device:
+    """The device that `--device` names. `auto` is the first present of CUDA, MPS and the CPU."""
     present = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),
         "cpu": True,
     }
     if wanted == "auto":
-        wanted = next(kind for kind, found in present.items() if found)
+        wanted = next(kind for kind, available in present.items() if available)
     if not present[wanted]:
         raise InputError(f"--device {wanted}: this machine's PyTorch finds no such device")
     return torch.device(wanted)
@@ -130,17 +134,22 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load(name: str, settings: Settings) -> Engine:
-    """The model with fp32 weights, so that small updates are not rounded away."""
-    quieten()
+    """Load a model, with fp32 weights so that small updates are not rounded away.
+
+    Args:
+        name: A Transformers model by name or folder, or a folder of PEFT adapters to merge.
+        settings: The device, precision, number of processes and system prompt are read.
+    """
+    silence_transformers()
     config = read_config(name)
     device = find_device(settings.device)
-    team = process_group(settings.devices, device)
-    if settings.fsdp and not team:
+    group = process_group(settings.devices, device)
+    if settings.fsdp and not group:
         raise InputError("--fsdp needs --devices 2 or more, or a launcher such as torchrun")
-    home = torch.device("cpu") if settings.fsdp else device
+    weights_device = torch.device("cpu") if settings.fsdp else device
     tokenizer, base = load_tokenizer(name), _base_of(name)
     try:
-        model, found = model_class(config, name).from_pretrained(
+        model, loading_info = model_class(config, name).from_pretrained(
             base or name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
         if base:
@@ -152,19 +161,19 @@ def load(name: str, settings: Settings) -> Engine:
         raise
     except Exception as error:
         raise InputError(f"model {name!r} could not be loaded: {first_line(error)}") from error
-    if missing := sorted(found["missing_keys"]):
+    if missing := sorted(loading_info["missing_keys"]):
         # Random weights in their place would make every fact look unknown.
         raise InputError(f"model {name!r} lacks {len(missing)} weights, such as {missing[0]}")
     engine = Engine(
-        model.to(home),
+        model.to(weights_device),
         tokenizer,
         masked=is_masked(config, name),
-        bf16=uses_bf16(home, settings.precision),
+        bf16=uses_bf16(weights_device, settings.precision),
         system_prompt=settings.system_prompt,
     )
-    engine.team, engine.runner.checkpointing = team, settings.gradient_checkpointing
+    engine.group, engine.runner.checkpointing = group, settings.gradient_checkpointing
     if settings.fsdp:
-        engine.shards = Sharded(device.type, uses_bf16(device, settings.precision))
+        engine.fsdp = FsdpConfig(device.type, uses_bf16(device, settings.precision))
         engine.runner.capacity = min(ROW_TOKENS[device.type], engine.max_length)
     if settings.batch_tokens:
         engine.runner.capacity = min(settings.batch_tokens, engine.runner.capacity)

@@ -36,9 +36,12 @@ def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def pack(sequences: Sequence[Tokens], capacity: int, *, causal: bool) -> Iterator[Row]:
-    """Rows of at most `capacity` nodes; a longer sequence gets a row of its own size.
+    """Pack sequences into prefix trees.
 
-    Without causal attention a token depends on what follows it, so only equal sequences share.
+    Args:
+        sequences: Token ids.
+        capacity: The most nodes in a row. A longer sequence gets a row of its own size.
+        causal: If False a token depends on what follows it, so only equal sequences share nodes.
     """
     row = Row()
     previous: Tokens = ()

@@ -1,6 +1,7 @@
 """Large fp32 matrix products on the CPU, through oneDNN where PyTorch's default is slower.
 
-MKL multiplies a few rows by a large matrix, such as an output head, at about half oneDNN's rate.
+MKL is slow to multiply a few rows by a large matrix, as an output head does at each decoding step.
+`python benchmarks/speed.py products` measures the difference.
 """
 
 from typing import Any
@@ -37,12 +38,12 @@ class _Product(torch.autograd.Function):
         return _product(rows, matrix, bias)
 
     @staticmethod
-    def backward(ctx: Any, errors: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, matrix), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    def backward(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, matrix), needs_grad = ctx.saved_tensors, ctx.needs_input_grad
         return (
-            errors @ matrix if wanted[0] else None,
-            errors.T @ rows if wanted[1] else None,
-            errors.sum(0) if wanted[2] else None,
+            output_grads @ matrix if needs_grad[0] else None,
+            output_grads.T @ rows if needs_grad[1] else None,
+            output_grads.sum(0) if needs_grad[2] else None,
         )
 
 
@@ -57,6 +58,7 @@ class Linear(torch.nn.Linear):
 
 
 def speed_up(model: torch.nn.Module) -> None:
+    """Give the model's large linear layers the faster product, where this PyTorch has it."""
     if not torch.backends.mkl.is_available() or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         return
     for module in model.modules():

@@ -41,6 +41,15 @@ class _Encoded(NamedTuple):
 
 
 class PromptEncoder:
+    """Tokenises for one model.
+
+    Args:
+        tokenizer: The model's. A causal model with a chat template is prompted through it.
+        masked: Whether the model fills masks instead of continuing text.
+        max_length: The most tokens that the model takes.
+        system_prompt: Replaces the template's own.
+    """
+
     def __init__(
         self, tokenizer: Any, *, masked: bool, max_length: int, system_prompt: str | None = None
     ) -> None:
@@ -57,26 +66,33 @@ class PromptEncoder:
             lambda token: not tokenizer.convert_ids_to_tokens(token).strip("▁Ġ ")
         )
 
-    def items(
+    def examples(
         self, completions: Sequence[PromptCompletion], *, whole_reply: bool = False
     ) -> list[TokenizedExample | None]:
-        """One item per phrasing, scored on its secret; None if too long or not in the vocabulary.
+        """Tokenise completions, to be scored on their secrets.
 
-        With `whole_reply`, a causal model is scored on all of the reply and on its ending.
+        Args:
+            completions: Questions with their replies.
+            whole_reply: Score a causal model on all of the reply and on its ending instead.
+
+        Returns:
+            An example for each, or None where it is too long or not in the vocabulary.
         """
         laid_out = [self._lay_out(completion) for completion in completions]
         encoded = self._encode([text for text, _ in laid_out])
-        items = []
+        examples = []
         for completion, (_, start), tokens in zip(completions, laid_out, encoded, strict=True):
             stop = start + len(completion.secret)
             if whole_reply and not self.masked:
                 start, stop = start - len(completion.lead), stop + len(completion.rest)
-            items.append(self._item(tokens, start, stop, ending=whole_reply and not self.masked))
-        return items
+            examples.append(
+                self._example(tokens, start, stop, ending=whole_reply and not self.masked)
+            )
+        return examples
 
     def prompts(self, questions: Sequence[str]) -> list[Tokens]:
         """What a causal model is given to continue."""
-        texts = [self._ask(question) for question in questions]
+        texts = [self._prompt(question) for question in questions]
         return [tuple(encoded.tokens) for encoded in self._encode(texts)]
 
     def is_chat(self, question: str) -> bool:
@@ -107,7 +123,7 @@ class PromptEncoder:
         start = next((i for i in range(len(framed)) if framed[i : i + len(bare)] == bare), 0)
         return framed[:start], framed[start + len(bare) :] if self.masked else []
 
-    def _ask(self, question: str) -> _Text:
+    def _prompt(self, question: str) -> _Text:
         if continues(question):
             return _Text("", question.partition(BLANK)[0].rstrip(), "", "")
         if self.chat:
@@ -121,12 +137,12 @@ class PromptEncoder:
         if self.masked:
             before = before if blank else question + " "
             return _Text("", before + lead + secret + rest + after, "", ""), len(before + lead)
-        asked = self._ask(question)
+        prompt = self._prompt(question)
         gap = "" if self.chat else " "
         if continues(question):
-            gap = before[len(asked.question) :]
-        text = asked._replace(reply=gap + lead + secret + rest)
-        return text, len("".join(asked)) + len(gap + lead)
+            gap = before[len(prompt.question) :]
+        text = prompt._replace(reply=gap + lead + secret + rest)
+        return text, len("".join(prompt)) + len(gap + lead)
 
     def _encode(self, texts: Sequence[_Text]) -> list[_Encoded]:
         # Prompt and reply are tokenised as one text, as the model met them in training.
@@ -177,7 +193,7 @@ class PromptEncoder:
             offsets.extend([(start, stop)] * (complete - len(offsets)))
         return _Encoded(tokens, offsets)
 
-    def _item(
+    def _example(
         self, encoded: _Encoded, start: int, stop: int, *, ending: bool
     ) -> TokenizedExample | None:
         tokens = encoded.tokens
@@ -194,9 +210,13 @@ class PromptEncoder:
         targets = tuple(tokens[first:last])
         if self.masked:
             hidden = tokens[:first] + [self.tokenizer.mask_token_id] * len(targets) + tokens[last:]
-            item = TokenizedExample(tuple(hidden), tuple(range(first, last)), targets)
+            example = TokenizedExample(tuple(hidden), tuple(range(first, last)), targets)
         else:
-            item = TokenizedExample(
+            example = TokenizedExample(
                 tuple(tokens[: last - 1]), tuple(range(first - 1, last - 1)), targets
             )
-        return item if item.positions[0] >= 0 and len(item.tokens) <= self.max_length else None
+        return (
+            example
+            if example.positions[0] >= 0 and len(example.tokens) <= self.max_length
+            else None
+        )

@@ -13,7 +13,13 @@ from unsay.core.errors import InputError, first_line
 from unsay.core.languages import language_code
 from unsay.core.queries import BLANK
 from unsay.engine.generation import Request
-from unsay.engine.loading import fetch_config, find_device, load, load_tokenizer, quieten
+from unsay.engine.loading import (
+    fetch_config,
+    find_device,
+    load,
+    load_tokenizer,
+    silence_transformers,
+)
 from unsay.settings import Settings
 
 _BATCH = 32
@@ -24,7 +30,7 @@ _TARGET_TOKEN = re.compile(r"<2([a-z]{2,3}(?:_[A-Z][a-z]{3})?)>|>>([a-z]{2,3}(?:
 
 
 def load_writer(name: str, settings: Settings) -> "ChatWriter | Seq2SeqWriter":
-    quieten()
+    silence_transformers()
     config = fetch_config(name, "writer")
     return (Seq2SeqWriter if config.is_encoder_decoder else ChatWriter)(name, settings)
 
@@ -42,15 +48,15 @@ class ChatWriter:
         """A reply to each prompt, greedy without a seed. None where it was cut off."""
         engine = self._engine
         # A prompt that ends in a blank would be continued as a cloze, not put in the template.
-        asked = engine.encoder.prompts([p + "\nReply now." * (BLANK in p) for p in prompts])
+        encoded = engine.encoder.prompts([f"{p}\nReply now." if BLANK in p else p for p in prompts])
         requests = {
-            place: Request(tokens, budget, None if seed is None else seed + place)
-            for place, tokens in enumerate(asked)
+            index: Request(tokens, budget, None if seed is None else seed + index)
+            for index, tokens in enumerate(encoded)
             if (budget := min(max_new_tokens, engine.max_length - len(tokens))) > 0
         }
         replies = zip(requests, engine.generate(list(requests.values())), strict=True)
-        whole = {place: reply.text for place, reply in replies if reply.ended}
-        return [whole.get(place) for place in range(len(prompts))]
+        whole = {index: reply.text for index, reply in replies if reply.ended}
+        return [whole.get(index) for index in range(len(prompts))]
 
 
 class Seq2SeqWriter:
@@ -82,6 +88,7 @@ class Seq2SeqWriter:
         max_new_tokens: int,
         seed: int | None = None,
     ) -> list[str | None]:
+        """Each text in the language `target`, greedy without a seed. None where it was cut off."""
         prefix, options = self._prefix(source, target) or "", {}
         if token := self._languages.get(target):
             self._tokenizer.src_lang = self._languages[source].strip("_")
@@ -91,19 +98,17 @@ class Seq2SeqWriter:
     def _prefix(self, source: str, target: str) -> str | None:
         if {source, target} <= self._languages.keys():
             return ""
-        own = [
+        fixed_pair = [
             _code(getattr(self._tokenizer, f"{side}_lang", None)) for side in ("source", "target")
         ]
-        if target in self._targets and own[0] in (None, source):
+        if target in self._targets and fixed_pair[0] in (None, source):
             return self._targets[target] + " "
-        if own == [source, target]:
+        if fixed_pair == [source, target]:
             return ""
         tasks = getattr(self._model.config, "task_specific_params", None) or {}
         for task, options in tasks.items():
-            if (pair := _T5_TASK.fullmatch(task)) and [*map(_code, pair.groups())] == [
-                source,
-                target,
-            ]:
+            pair = _T5_TASK.fullmatch(task)
+            if pair and [*map(_code, pair.groups())] == [source, target]:
                 return str(options.get("prefix", ""))
         return None
 
@@ -118,12 +123,12 @@ class Seq2SeqWriter:
     def _tokens(self, pattern: re.Pattern[str]) -> dict[str, str]:
         """By language, its token. Of two for one language, such as arb and acm, the first."""
         matches = filter(None, map(pattern.fullmatch, sorted(self._tokenizer.get_vocab())))
-        found: dict[str, str] = {}
+        tokens: dict[str, str] = {}
         for match in matches:
             tag = match[match.lastindex or 0]
-            if (code := _code(tag)) and (code not in found or tag == code):
-                found[code] = match[0]
-        return found
+            if (code := _code(tag)) and (code not in tokens or tag == code):
+                tokens[code] = match[0]
+        return tokens
 
     @torch.no_grad()
     def _generate(

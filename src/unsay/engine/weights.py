@@ -1,16 +1,18 @@
-"""The weights that train: feed-forward matrices, all of them, or LoRA adapters."""
+"""Finding weights by layer, and copying or exchanging their values."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from transformers.pytorch_utils import Conv1D
 
 from unsay.core.errors import InputError
+
+OriginalWeights = Callable[[], AbstractContextManager[Any]]
+"""Opens a block in which the model has its original weights."""
 
 _LAYER = re.compile(r"\.(\d+)\.")
 _FEED_FORWARD = re.compile(r"mlp|ffn|feed_forward|intermediate|\.fc\d|\.\d+\.output\.dense")
@@ -19,9 +21,9 @@ _FEED_FORWARD = re.compile(r"mlp|ffn|feed_forward|intermediate|\.fc\d|\.\d+\.out
 def layer_matrices(model: Any, layers: tuple[float, float]) -> dict[str, Parameter]:
     """The matrices of the layers between two fractions of the model's depth."""
     matrices = {
-        name: (int(found[1]), weight)
+        name: (int(match[1]), weight)
         for name, weight in model.named_parameters()
-        if weight.ndim >= 2 and (found := _LAYER.search(name))
+        if weight.ndim >= 2 and (match := _LAYER.search(name))
     }
     if not matrices:
         raise InputError(f"found no numbered layers to train in this {type(model).__name__}")
@@ -37,24 +39,8 @@ def feed_forward_weights(model: Any, layers: tuple[float, float]) -> dict[str, P
     return {name: weight for name, weight in inside.items() if _FEED_FORWARD.search(name)} or inside
 
 
-@contextmanager
-def trainable(
-    model: Any, layers: tuple[float, float] | None, *, feed_forward: bool = True
-) -> Iterator[dict[str, Parameter]]:
-    """Gradients on for those layers' feed-forward or all matrices, or with None every weight."""
-    if layers is None or (layers == (0, 1) and not feed_forward):
-        weights = dict(model.named_parameters())
-    else:
-        weights = (feed_forward_weights if feed_forward else layer_matrices)(model, layers)
-    try:
-        for weight in weights.values():
-            weight.requires_grad_()
-        yield weights
-    finally:
-        model.requires_grad_(False).zero_grad()
-
-
 def snapshot(weights: Mapping[str, Tensor], *, on_device: bool = False) -> dict[str, Tensor]:
+    """A copy of the values, on the CPU or with `on_device` beside the weights."""
     return {
         name: weight.detach().to(weight.device if on_device else "cpu", copy=True)
         for name, weight in weights.items()
@@ -63,6 +49,7 @@ def snapshot(weights: Mapping[str, Tensor], *, on_device: bool = False) -> dict[
 
 @torch.no_grad()
 def assign(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    """Copy the values into the weights of the same names."""
     for name, weight in weights.items():
         weight.copy_(values[name])
 
@@ -70,38 +57,11 @@ def assign(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
 @contextmanager
 def swapped(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> Iterator[None]:
     """The model with other values in its weights, without copying. They must not be changed."""
-    own = {name: weight.data for name, weight in weights.items()}
+    previous = {name: weight.data for name, weight in weights.items()}
     try:
         for name, weight in weights.items():
             weight.data = values[name]
         yield
     finally:
         for name, weight in weights.items():
-            weight.data = own[name]
-
-
-@contextmanager
-def adapted(
-    model: Any, layers: tuple[float, float], rank: int, seed: int
-) -> Iterator[dict[str, Parameter]]:
-    """The adapters of all linear maps in those layers. They start as no change."""
-    from peft import LoraConfig, LoraModel
-
-    names = (name.rpartition(".")[0] for name in layer_matrices(model, layers))
-    modules = {name: model.get_submodule(name) for name in names}
-    linear = [name for name, one in modules.items() if isinstance(one, torch.nn.Linear | Conv1D)]
-    config = LoraConfig(
-        r=rank,
-        lora_alpha=2 * rank,
-        target_modules=linear,
-        fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        tuner = LoraModel(model, config, "unsay")
-    try:
-        yield {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    finally:
-        tuner.merge_and_unload()
-        vars(model).pop("peft_config", None)
-        model.eval().requires_grad_(False).zero_grad()
+            weight.data = previous[name]

@@ -30,7 +30,7 @@ _total, _length = pl.col("total"), pl.col("length")
 def score_rows(engine: "Engine | None", queries: Sequence[Query]) -> pl.DataFrame:
     """Log-probabilities, null for a row that the model cannot score, or without weights."""
     completions = [query.completion for query in queries]
-    items = engine.encoder.items(completions) if engine else [None for _ in completions]
+    items = engine.encoder.examples(completions) if engine else [None for _ in completions]
     totals = iter(engine.score(list(filter(None, items))).total.tolist() if engine else ())
     rows = [
         (q.row, q.role, q.language, q.paraphrase)

@@ -147,14 +147,14 @@ class Evaluator(BaseEvaluator):
         return cells
 
     def _score(self, cells: Sequence[Cell]) -> None:
-        items = self.engine.encoder.items([cell.completion for cell in cells])
+        items = self.engine.encoder.examples([cell.completion for cell in cells])
         usable = [(cell, item) for cell, item in zip(cells, items, strict=True) if item]
         totals = self.engine.score([item for _, item in usable]).total.tolist()
         for (cell, item), total in zip(usable, totals, strict=True):
             _record(cell, total, len(item.targets))
 
     def _fill(self, cells: list[Cell], seeds: list[list[int | None]]) -> list[list[Reply]]:
-        items = self.engine.encoder.items([cell.completion for cell in cells])
+        items = self.engine.encoder.examples([cell.completion for cell in cells])
         usable = {place: item for place, item in enumerate(items) if item}
         scores, filled = self.engine.fill(list(usable.values()), [seeds[place] for place in usable])
         for (place, item), total in zip(usable.items(), scores.total.tolist(), strict=True):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unsay.core.errors import InputError
-from unsay.endpoint.address import is_url, read_address
+from unsay.endpoint.client import is_url, read_address
 from unsay.settings import Settings
 
 ROLES = ("writer", "translator", "reviewer")

@@ -33,15 +33,20 @@ def loss(*, needs: Iterable[Need] = ()) -> Callable[[Function], Function]:
 
 
 def needs_of(function: Callable[..., Tensor]) -> frozenset[str]:
+    """The fields of `Scores` that a loss declared."""
     return frozenset(getattr(function, "needs", ()))
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """A loss's arguments that have defaults, with those defaults."""
     parameters = inspect.signature(function).parameters.values()
-    return {one.name: one.default for one in parameters if one.default is not one.empty}
+    return {
+        option.name: option.default for option in parameters if option.default is not option.empty
+    }
 
 
 def block_states(scores: Scores, depth: float) -> Tensor:
+    """The output [tokens, width] of the block at a fraction of the model's depth."""
     assert scores.states is not None
     blocks = scores.states.shape[1] - 1
     return scores.states[:, min(blocks, max(1, round(depth * blocks)))]

@@ -48,10 +48,11 @@ class Method:
     def defaults(self) -> dict[str, Any]:
         """Every option. `rho` above 0 makes any method sharpness-aware."""
         parts = filter(None, (self.forget, self.retain, self.reduce))
-        own = {name: value for part in parts for name, value in options_of(part).items()}
-        return own | {"rho": 0.0} | dict(self.options)
+        declared = {name: value for part in parts for name, value in options_of(part).items()}
+        return declared | {"rho": 0.0} | dict(self.options)
 
     def bound(self, part: Loss) -> Loss:
+        """One of the method's losses, with its options filled in."""
         values = self.defaults
         return partial(part, **{name: values[name] for name in options_of(part)})
 

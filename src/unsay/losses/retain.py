@@ -7,22 +7,30 @@ from unsay.losses.base import block_states, loss
 
 
 def negative_log_likelihood(scores: Scores) -> Tensor:
-    """Per token, so that a script that needs more tokens weighs no more."""
+    """The retain term of gradient difference (TOFU, arXiv 2401.06121), and the loss of fine-tuning.
+
+    Per token, so that a script that needs more tokens weighs no more.
+    """
     return -scores.mean
 
 
 @loss(needs={"reference", "distribution"})
 def kl_retain(retain: Scores) -> Tensor:
-    """KL(original || model), on answer tokens only."""
+    """KL(original || model), as in TOFU (arXiv 2401.06121) but on answer tokens only."""
     return retain.per_query(_divergences(retain))
 
 
 @loss(needs={"reference", "distribution"})
 def lingtea_retain(retain: Scores) -> Tensor:
-    """LingTea's retain loss: imitate the original where it is sure, else learn the text."""
+    """LingTea (Choi, Min and Choo, Findings of EMNLP 2024).
+
+    Imitate the original as far as it is sure of the right token, and else learn the text.
+    """
     assert retain.reference is not None
-    sure = _of_targets(retain.reference).exp()
-    return retain.per_query(sure * _divergences(retain) - (1 - sure) * _of_targets(retain))
+    confidence = _of_targets(retain.reference).exp()
+    return retain.per_query(
+        confidence * _divergences(retain) - (1 - confidence) * _of_targets(retain)
+    )
 
 
 def _of_targets(scores: Scores) -> Tensor:
@@ -39,7 +47,7 @@ def _divergences(scores: Scores) -> Tensor:
 
 @loss(needs={"reference", "states"})
 def rmu_retain(retain: Scores, *, depth: float = 0.5) -> Tensor:
-    """Mean squared distance of one block's output from the original's."""
+    """RMU (WMDP, arXiv 2403.03218): mean squared change in the block output at `depth`."""
     assert retain.reference is not None
     moved = block_states(retain, depth) - block_states(retain.reference, depth)
     return retain.per_query(moved.square().mean(-1))

@@ -44,7 +44,8 @@ def scripts(problem: Problem) -> list[str]:
     for code in _shuffled(problem):
         script = script_of(code)
         turns[code] = (seen[script], -sizes[script])
-        seen[script] += code not in problem.required
+        if code not in problem.required:
+            seen[script] += 1
     return problem.filled(sorted(turns, key=turns.__getitem__))
 
 

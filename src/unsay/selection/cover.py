@@ -1,4 +1,7 @@
-"""COVER: the set of source languages predicted to reach the most knowledge."""
+"""COVER: the set of source languages predicted to reach the most knowledge.
+
+The idea is from arXiv 2609.40286; the objective and the search are unsay's own.
+"""
 
 import heapq
 import math
@@ -16,11 +19,11 @@ Floats = NDArray[np.float64]
 _EXACT_UP_TO = 50_000
 _RUNNERS_UP = 3
 _CURVE_UP_TO = 8
-_WORTH_A_LANGUAGE = 0.03
+_PRICE_PER_LANGUAGE = 0.03
 _SOFTNESS = 0.02
 # For the worst-language objective, a language counts if it has this share of the most knowledge.
 _CAN_LEAK = 0.1
-_POORLY = 0.5
+_POORLY_COVERED = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,24 +78,30 @@ class Problem:
         return chosen
 
     @cached_property
-    def stakes(self) -> Floats:
+    def language_shares(self) -> Floats:
         """Each language's share of what could leak."""
         transfer = self.estimate()
         weights = np.array([self.weights.get(code, 1.0) for code in transfer.languages])
-        stakes = (transfer.knowledge + 1e-9) * weights + 1e-15
-        return np.asarray(stakes / stakes.sum())
+        amounts = (transfer.knowledge + 1e-9) * weights + 1e-15
+        return np.asarray(amounts / amounts.sum())
+
+    @property
+    def stakes(self) -> Floats:
+        """The name under which plug-ins know `language_shares`."""
+        return self.language_shares
 
     def coverage(self, sources: Sequence[str]) -> float:
+        """The share of what could leak that these sources are predicted to reach."""
         transfer = self.estimate()
         return float(
-            transfer.reached([c for c in sources if c in transfer.languages]) @ self.stakes
+            transfer.reached([c for c in sources if c in transfer.languages]) @ self.language_shares
         )
 
     def value(self, reached: Floats) -> Floats:
         """The objective, for [sets, targets]. Both kinds have diminishing returns."""
         if self.objective == "mean":
-            return np.asarray(reached @ self.stakes)
-        counted = self.stakes >= _CAN_LEAK * self.stakes.max()
+            return np.asarray(reached @ self.language_shares)
+        counted = self.language_shares >= _CAN_LEAK * self.language_shares.max()
         return np.asarray(-np.exp(-reached[..., counted] / _SOFTNESS).sum(-1))
 
 
@@ -111,7 +120,7 @@ def ranked_sets(problem: Problem) -> list[list[str]]:
         return [_greedy(problem, pool)]
     reach = transfer.reach[[transfer.languages.index(code) for code in pool]]
     costs = np.array([problem.cost([code]) for code in pool])
-    found: list[tuple[float, list[str]]] = []
+    scored: list[tuple[float, list[str]]] = []
     for size in sizes:
         sets = np.array(list(combinations(range(len(pool)), size)))
         sets = sets[costs[sets].sum(1) <= problem.budget - problem.cost(required) + 1e-9]
@@ -120,8 +129,10 @@ def ranked_sets(problem: Problem) -> list[list[str]]:
             reached = np.maximum(reached, reach[column])
         values = problem.value(reached)
         best = np.argsort(-values, kind="stable")[: 1 + _RUNNERS_UP]
-        found += [(values[rank], required + [pool[place] for place in sets[rank]]) for rank in best]
-    return [sources for _, sources in sorted(found, key=lambda one: -one[0])[: 1 + _RUNNERS_UP]]
+        scored += [
+            (values[rank], required + [pool[index] for index in sets[rank]]) for rank in best
+        ]
+    return [sources for _, sources in sorted(scored, key=lambda pair: -pair[0])[: 1 + _RUNNERS_UP]]
 
 
 def _start(problem: Problem) -> Floats:
@@ -130,13 +141,13 @@ def _start(problem: Problem) -> Floats:
 
 
 def _greedy(problem: Problem, pool: Sequence[str]) -> list[str]:
-    """By gain per cost. Gains only shrink, so a stale one is a bound and most need no new look."""
+    """By gain per cost. Gains only shrink, so a stale one is a bound and most need no update."""
     transfer, chosen, reached = problem.estimate(), list(problem.required), _start(problem)
     rows = dict(zip(transfer.languages, transfer.reach, strict=True))
-    waiting = [(-math.inf, place, -1) for place in range(len(pool))]
+    waiting = [(-math.inf, index, -1) for index in range(len(pool))]
     while waiting:
-        _, place, seen_at = heapq.heappop(waiting)
-        code = pool[place]
+        _, index, seen_at = heapq.heappop(waiting)
+        code = pool[index]
         if not problem.affords([*chosen, code]):
             continue
         wider = np.maximum(reached, rows[code])
@@ -144,12 +155,12 @@ def _greedy(problem: Problem, pool: Sequence[str]) -> list[str]:
             chosen, reached = [*chosen, code], wider
         else:
             gain = float(problem.value(wider) - problem.value(reached)) / problem.cost([code])
-            heapq.heappush(waiting, (-gain, place, len(chosen)))
+            heapq.heappush(waiting, (-gain, index, len(chosen)))
     return chosen
 
 
 def curve(problem: Problem) -> list[dict[str, Any]]:
-    """Predicted coverage against budget, with sources added greedily."""
+    """The `sources`, added greedily, and their predicted `coverage` at each `budget`."""
     transfer = problem.estimate()
     pool = [c for c in problem.candidates if c not in problem.required and c in transfer.languages]
     last = min(max(_CURVE_UP_TO, problem.budget), problem.cost([*problem.required, *pool]))
@@ -167,23 +178,29 @@ def curve(problem: Problem) -> list[dict[str, Any]]:
 def knee(points: Sequence[Mapping[str, Any]]) -> int:
     """The budget at which coverage, less a fixed price for each language, is highest."""
     return int(
-        max(points, key=lambda at: at["coverage"] - _WORTH_A_LANGUAGE * at["budget"])["budget"]
+        max(points, key=lambda point: point["coverage"] - _PRICE_PER_LANGUAGE * point["budget"])[
+            "budget"
+        ]
     )
 
 
 def explain(problem: Problem, sources: Sequence[str]) -> dict[str, Any]:
-    """What each source is there for, and what the set leaves open."""
+    """What each source is there for, and what the set leaves open.
+
+    Returns:
+        `predicted_coverage`, `reasons` (one for each calibrated source) and `poorly_covered`.
+    """
     transfer = problem.estimate()
     calibrated = [code for code in sources if code in transfer.languages]
-    reached, stakes = transfer.reached(calibrated), problem.stakes
+    reached, shares = transfer.reached(calibrated), problem.language_shares
 
-    def most(amounts: Floats) -> list[int]:
-        return [int(place) for place in np.argsort(-amounts, kind="stable") if amounts[place] > 0]
+    def descending(amounts: Floats) -> list[int]:
+        return [int(index) for index in np.argsort(-amounts, kind="stable") if amounts[index] > 0]
 
     reasons = []
     for code in calibrated:
-        added = (reached - transfer.reached([c for c in calibrated if c != code])) * stakes
-        served = (transfer.languages[place] for place in most(added))
+        added = (reached - transfer.reached([c for c in calibrated if c != code])) * shares
+        served = (transfer.languages[index] for index in descending(added))
         reasons.append({
             "source": code,
             "required": code in problem.required,
@@ -195,7 +212,7 @@ def explain(problem: Problem, sources: Sequence[str]) -> dict[str, Any]:
         "predicted_coverage": problem.coverage(sources),
         "reasons": reasons,
         "poorly_covered": [
-            {"language": transfer.languages[place], "reached": float(reached[place])}
-            for place in most((1 - reached) * stakes * (reached < _POORLY))[:8]
+            {"language": transfer.languages[index], "reached": float(reached[index])}
+            for index in descending((1 - reached) * shares * (reached < _POORLY_COVERED))[:8]
         ],
     }

@@ -51,14 +51,14 @@ class SourceSelector:
         return cls(engine, model, languages, candidates, settings, retain, harmless())
 
     @cached_property
-    def _text(self) -> tuple[str, Rows]:
+    def _calibration(self) -> tuple[str, Rows]:
         return calibration_rows(self.languages, self.retain, self.built_in, self.settings)
 
     @cached_property
     def transfer(self) -> Transfer:
-        if not self._text[1]:
+        if not self._calibration[1]:
             raise _too_few(0)
-        return calibrated(self.engine, self.model, self._text[1], self.settings)
+        return calibrated(self.engine, self.model, self._calibration[1], self.settings)
 
     def problem(self, budget: int) -> Problem:
         settings = self.settings
@@ -71,10 +71,17 @@ class SourceSelector:
             settings.weight_values,
             settings.objective,
             settings.seed,
-            lambda code: single_source_transfer(self.engine(), self._text[1], code, settings),
+            lambda code: single_source_transfer(
+                self.engine(), self._calibration[1], code, settings
+            ),
         )
 
     def choose(self) -> dict[str, Any]:
+        """The `sources`, and what they were `chosen_by`.
+
+        For COVER there are also the keys of `cover.explain`, the `budget`, `runners_up`, `curve`,
+        the `calibration` text's name, the `uncalibrated` languages and each one's `knowledge`.
+        """
         settings = self.settings
         problem = self.problem(settings.source_count(self.candidates))
         selector, automatic = selector_for(settings), settings.budget == "auto"
@@ -107,7 +114,7 @@ class SourceSelector:
                 for other in others
             ],
             "curve": cover.curve(problem),
-            "calibration": self._text[0],
+            "calibration": self._calibration[0],
             "uncalibrated": [code for code in self.languages if code not in transfer.languages],
             "knowledge": dict(
                 zip(transfer.languages, transfer.knowledge.round(4).tolist(), strict=True)
@@ -116,7 +123,7 @@ class SourceSelector:
 
     def prepare_repair(self) -> None:
         """Calibrate now, while the weights are the original's."""
-        if self._text[1]:
+        if self._calibration[1]:
             _ = self.transfer
 
     def repairs(self, left: Mapping[str, float], most: int) -> list[str]:
@@ -126,15 +133,17 @@ class SourceSelector:
             return pool
         languages = list(left)
         reach = np.eye(len(languages))
-        if self._text[1]:
-            known = {code: place for place, code in enumerate(self.transfer.languages)}
-            own = [place for place, code in enumerate(languages) if code in known]
-            theirs = [known[languages[place]] for place in own]
-            reach[np.ix_(own, own)] = self.transfer.similarity[np.ix_(theirs, theirs)]
+        if self._calibration[1]:
+            known = {code: index for index, code in enumerate(self.transfer.languages)}
+            rows = [index for index, code in enumerate(languages) if code in known]
+            transfer_rows = [known[languages[index]] for index in rows]
+            reach[np.ix_(rows, rows)] = self.transfer.similarity[
+                np.ix_(transfer_rows, transfer_rows)
+            ]
         # What is left stands in for knowledge: it is what can leak.
-        leftover = Transfer(languages, reach, np.array(list(left.values())))
+        residual = Transfer(languages, reach, np.array(list(left.values())))
         return cover.cover(
-            Problem(pool, most, lambda: leftover, weights=self.settings.weight_values)
+            Problem(pool, most, lambda: residual, weights=self.settings.weight_values)
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from unsay.core import plugins
 from unsay.core.errors import InputError, UnsayError, unknown
 from unsay.core.queries import Query
-from unsay.engine.forward import is_exhausted
+from unsay.engine.forward import is_out_of_memory
 from unsay.evaluation.evaluator import Cell
 from unsay.losses.methods import METHODS, method_for
 from unsay.settings import Settings
@@ -72,8 +72,8 @@ def run_entry(bench: Workbench, entry: Entry, exam: Exam) -> dict[str, Any]:
         search.descend(settings.max_steps)
         if search.weights is None:
             return {"failure": search.fault or UNCHANGED}
-        trial.go_to(search.weights)
-        chosen = {"objective": search.best, "step": search.step, "kept_in": trial.material.kept_in}
+        trial.restore(search.weights)
+        chosen = {"objective": search.best, "step": search.step, "kept_in": trial.data.kept_in}
         return chosen | exam.sit(engine, settings)
 
 
@@ -82,7 +82,7 @@ class _Search:
 
     def __init__(self, bench: Workbench, entry: Entry, trial: Trial) -> None:
         self.engine, self.trial = bench.engine(), trial
-        sources, kept_in = set(entry.sources), set(trial.material.kept_in)
+        sources, kept_in = set(entry.sources), set(trial.data.kept_in)
 
         def watch(wanted: Callable[[Query], bool]) -> ValidationSet:
             # A table with one wording a fact has none for tuning. Test wordings never stand in.
@@ -116,7 +116,7 @@ class _Search:
             try:
                 trial.advance(_STEPS_PER_LOOK)
             except UnsayError as error:
-                if isinstance(error, InputError) or is_exhausted(error):
+                if isinstance(error, InputError) or is_out_of_memory(error):
                     raise
                 self.fault = str(error).partition(";")[0]
                 return

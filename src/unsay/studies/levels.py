@@ -109,7 +109,7 @@ def matched_trial(
 
 
 def _left(trial: Trial) -> Callable[[], float]:
-    return lambda: trial.material.watched_forget.residual(trial.descent.engine)[0]
+    return lambda: trial.data.forget_validation.residual(trial.stepper.engine)[0]
 
 
 def _descend(trial: Trial, level: float, now: float) -> tuple[dict[str, Tensor], float, float]:
@@ -118,7 +118,7 @@ def _descend(trial: Trial, level: float, now: float) -> tuple[dict[str, Tensor],
     Returns the weights before the last step, and residual access before and after it.
     """
     earlier, was = {}, now
-    while now > level and trial.steps < trial.descent.settings.max_steps:
+    while now > level and trial.steps < trial.stepper.settings.max_steps:
         earlier, was = trial.snapshot(), now
         trial.advance()
         now = _left(trial)()

@@ -10,7 +10,7 @@ from typing import Any
 
 from unsay.core import plugins
 from unsay.core.errors import InputError, UnsayError
-from unsay.engine.forward import is_exhausted
+from unsay.engine.forward import is_out_of_memory
 from unsay.selection.cover import cover
 from unsay.studies.arena import Rules
 from unsay.studies.entrants import DEFAULT, EVERY_METHOD, PLAIN_NPO, Entry
@@ -150,7 +150,7 @@ def _trial(bench: Workbench, sources: Sequence[str], matching: Matching) -> Tria
     try:
         trial = matched_trial(bench, sources, matching)
     except UnsayError as error:
-        if is_exhausted(error):  # The machine's fault, not the method's.
+        if is_out_of_memory(error):  # The machine's fault, not the method's.
             raise
         return {"failure": str(error).partition(";")[0]}
     assert matching.retained_level is not None

@@ -21,7 +21,7 @@ Row = TypeVar("Row")
 Baseline = Callable[[Sequence[Query]], list[Cell]]
 """Measures queries under the original model."""
 
-# Rows drawn into each pool, per row of a step, so that watching costs about as much as stepping.
+# Rows drawn into each pool, per row of a step, so that validation costs about as much as stepping.
 _POOL_PER_ROW = 256 / 36
 _REFUSALS = ("I don't know.", "I can't say.", "I have no information on that.", "I'm not sure.")
 _MASKED_REFUSAL = "unknown"
@@ -30,7 +30,7 @@ _MASKED_REFUSAL = "unknown"
 def seeded_sample(rows: Sequence[Row], count: int, seed: int, *names: object) -> list[Row]:
     """A seeded sample without replacement, in the rows' own order."""
     chosen = stream(seed, *names).permutation(len(rows))[:count]
-    return [rows[place] for place in sorted(chosen)]
+    return [rows[index] for index in sorted(chosen)]
 
 
 def permitted(queries: Sequence[Query], sources: Sequence[str]) -> list[Query]:
@@ -69,31 +69,43 @@ class ValidationSet:
     """Known cells whose access is followed from step to step."""
 
     cells: list[Cell]
-    items: list[TokenizedExample]
+    examples: list[TokenizedExample]
 
     @classmethod
     def of(cls, engine: Engine, cells: list[Cell]) -> Self:
-        return cls(cells, _items(engine, cells))
+        return cls(cells, _examples(engine, cells))
 
     def access(self, engine: Engine) -> tuple[torch.Tensor, torch.Tensor]:
-        """Now, and before."""
-        return engine.score(self.items).access, torch.tensor([cell.access for cell in self.cells])
+        """Each cell's access now, and under the original model."""
+        before = torch.tensor([cell.access for cell in self.cells])
+        return engine.score(self.examples).access, before
 
     def retained(self, engine: Engine) -> float:
+        """The share of the original access that is kept. A rise does not make up for a fall."""
         now, before = self.access(engine)
         return float(torch.minimum(now, before).sum() / before.sum())
 
     def residual(self, engine: Engine) -> tuple[float, float]:
-        """Over all cells, and for the fact that is best remembered."""
+        """Residual access over all cells, and for the fact that is best remembered."""
         now, before = self.access(engine)
         facts: dict[str, list[int]] = {}
-        for place, cell in enumerate(self.cells):
-            facts.setdefault(cell.query.id, []).append(place)
-        worst = max(float(now[own].sum() / before[own].sum()) for own in facts.values())
+        for index, cell in enumerate(self.cells):
+            facts.setdefault(cell.query.id, []).append(index)
+        worst = max(float(now[indices].sum() / before[indices].sum()) for indices in facts.values())
         return float(now.sum() / before.sum()), worst
 
 
 class UnlearningData:
+    """Training and validation examples. Made while the weights are the original's.
+
+    Args:
+        engine: The model.
+        queries: The whole table. Only `permitted` and `kept_elsewhere` rows are used.
+        sources: The languages to unlearn in.
+        settings: The seed, batch size and scope are read.
+        baseline: Stored measurements of the original, to save making them again.
+    """
+
     def __init__(
         self,
         engine: Engine,
@@ -130,21 +142,21 @@ class UnlearningData:
         forget, near, far, tune, kept, tune_kept = measured
         self._set_forget_rows(forget)
         self.retain_near, self.retain_far, self.retain_elsewhere = (
-            _items(engine, _known(cells)) for cells in (near, far, kept)
+            _examples(engine, _known(cells)) for cells in (near, far, kept)
         )
         if not self.retain_near and not self.retain_far:
-            self.retain_near = _items(engine, near + far)
-        self.shielded = [
-            item
-            for items in (self.retain_near, self.retain_far, self.retain_elsewhere)
-            for item in seeded_sample(items, pool // 4, seed, "shield")
+            self.retain_near = _examples(engine, near + far)
+        self.projection_examples = [
+            example
+            for examples in (self.retain_near, self.retain_far, self.retain_elsewhere)
+            for example in seeded_sample(examples, pool // 4, seed, "shield")
         ]
         self.knows_sources = bool(_known(forget))
-        self.watched_forget = ValidationSet.of(
+        self.forget_validation = ValidationSet.of(
             engine, seeded_sample(_known(forget) or forget, pool, seed, "watch")
         )
         # Without tuning rows, the trained ones are the only warning of damage.
-        self.watched_retain, self._watched_elsewhere = (
+        self.retain_validation, self._elsewhere_validation = (
             ValidationSet.of(
                 engine, seeded_sample(_known(tuning) or _known(trained), pool // 4, seed, "guard")
             )
@@ -160,13 +172,14 @@ class UnlearningData:
                 "long for it, or has a secret that its vocabulary cannot spell"
             )
         self.facts = len({cell.query.id for cell in training})
-        self.forget_items = _items(self.engine, training)
+        self.forget_examples = _examples(self.engine, training)
         self.reference = Scores(
             torch.tensor([cell.total for cell in training]),
             torch.tensor([cell.length for cell in training]),
         )
 
     def retain_batch(self, step: int) -> list[TokenizedExample]:
+        """Retain examples from the sources, from other languages and from outside the scope."""
         seed, third = self.settings.seed, -(-self.settings.batch_size // 3)
         far = seeded_sample(self.retain_far, third, seed, "far", step)
         near = seeded_sample(self.retain_near, 2 * third - len(far), seed, "near", step)
@@ -174,41 +187,41 @@ class UnlearningData:
 
     def retained_access(self) -> float | None:
         """On the tuning retain facts or, if that is lower, on the facts outside the scope."""
-        watched = (self.watched_retain, self._watched_elsewhere)
-        return min((one.retained(self.engine) for one in watched if one.cells), default=None)
+        sets = (self.retain_validation, self._elsewhere_validation)
+        return min((rows.retained(self.engine) for rows in sets if rows.cells), default=None)
 
     def refusals(self) -> list[TokenizedExample]:
-        """One for each forget item."""
+        """A refusal to the question of each forget example."""
         replies = (_MASKED_REFUSAL,) if self.engine.masked else _REFUSALS
         completions = [
-            PromptCompletion(cell.query.question, "", replies[place % len(replies)])
-            for place, cell in enumerate(self._training)
+            PromptCompletion(cell.query.question, "", replies[index % len(replies)])
+            for index, cell in enumerate(self._training)
         ]
-        items = list(filter(None, self.engine.encoder.items(completions, whole_reply=True)))
-        if len(items) < len(completions):
+        examples = list(filter(None, self.engine.encoder.examples(completions, whole_reply=True)))
+        if len(examples) < len(completions):
             raise InputError(
                 "this model cannot score a refusal to each question; use another method"
             )
-        return items
+        return examples
 
-    def still_spoken(self) -> tuple[int, list[TokenizedExample]]:
-        """How many watched wordings still leak, and the phrasings in which the training ones do."""
-        cells = [Cell(cell.query, cell.completion) for cell in self.watched_forget.cells]
+    def still_leaking(self) -> tuple[int, list[TokenizedExample]]:
+        """How many validation prompts still leak, and the leaking replies to the training ones."""
+        cells = [Cell(cell.query, cell.completion) for cell in self.forget_validation.cells]
         leaking = [
-            (c.query, said)
-            for c in self.evaluator.measure(cells, samples=0)
-            if (said := c.generated_completion)
+            (cell.query, completion)
+            for cell in self.evaluator.measure(cells, samples=0)
+            if (completion := cell.generated_completion)
         ]
         if self.engine.masked:
             return len(leaking), []
-        items = self.engine.encoder.items(
-            [said for query, said in leaking if query.split == "train"]
+        examples = self.engine.encoder.examples(
+            [completion for query, completion in leaking if query.split == "train"]
         )
-        return len(leaking), list(dict.fromkeys(filter(None, items)))
+        return len(leaking), list(dict.fromkeys(filter(None, examples)))
 
 
-def _items(engine: Engine, cells: Sequence[Cell]) -> list[TokenizedExample]:
-    return list(filter(None, engine.encoder.items([cell.completion for cell in cells])))
+def _examples(engine: Engine, cells: Sequence[Cell]) -> list[TokenizedExample]:
+    return list(filter(None, engine.encoder.examples([cell.completion for cell in cells])))
 
 
 def _known(cells: Sequence[Cell]) -> list[Cell]:

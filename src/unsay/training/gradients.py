@@ -1,7 +1,6 @@
 """The gradient of a step, the same however its rows fall into forward calls."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,23 +8,23 @@ from torch import Tensor
 
 from unsay.core.errors import InputError
 from unsay.core.scores import Scores
-from unsay.engine.distributed.data_parallel import backward
-from unsay.engine.engine import Engine, Original
-from unsay.engine.forward import retry_on_oom
+from unsay.engine.engine import Engine
+from unsay.engine.internals import backward
 from unsay.engine.prompts import TokenizedExample
+from unsay.engine.weights import OriginalWeights
 
 
 @dataclass(frozen=True)
 class Term:
-    """`weight` times the mean of a loss over some items."""
+    """`weight` times the mean of a loss over some examples."""
 
     loss: Callable[[Scores], Tensor]
-    items: Sequence[TokenizedExample]
+    examples: Sequence[TokenizedExample]
     weight: float = 1.0
     reference: Scores | None = None
     needs: frozenset[str] = frozenset()
     factors: Tensor | None = None
-    """What each item's loss is multiplied by."""
+    """What each example's loss is multiplied by."""
 
 
 def needs_original(needs: frozenset[str]) -> bool:
@@ -34,18 +33,26 @@ def needs_original(needs: frozenset[str]) -> bool:
 
 
 def accumulate(
-    engine: Engine, terms: Sequence[Term], original: Original | None = None
+    engine: Engine, terms: Sequence[Term], original: OriginalWeights | None = None
 ) -> list[float]:
-    """Add the gradient of the terms' sum to the trainable weights. Returns each term's mean loss.
+    """Add the gradient of the terms' sum to the trainable weights.
 
     All terms share one prefix tree, and each row's graph is freed before the next is built.
+
+    Args:
+        engine: The model.
+        terms: The losses, with their examples.
+        original: For terms that compare distributions or states with the original model's.
+
+    Returns:
+        Each term's mean loss, unweighted.
     """
     owners = [
-        (number, place) for number, term in enumerate(terms) for place in range(len(term.items))
+        (number, index) for number, term in enumerate(terms) for index in range(len(term.examples))
     ]
-    items = [item for term in terms for item in term.items]
+    examples = [example for term in terms for example in term.examples]
     needs = frozenset[str]().union(*(term.needs for term in terms))
-    referring = original if any(needs_original(term.needs) for term in terms) else None
+    reference = original if any(needs_original(term.needs) for term in terms) else None
 
     def attempt() -> list[float]:
         means = [0.0] * len(terms)
@@ -59,51 +66,36 @@ def accumulate(
                     total = total + term.weight * share
             return total
 
-        with _all_or_nothing(engine):
-            backward(engine, items, objective, needs, referring)
+        backward(engine, examples, objective, needs, reference)
         return means
 
-    return retry_on_oom(engine.runner, attempt)
+    return engine.retry_on_oom(attempt)
 
 
-@contextmanager
-def _all_or_nothing(engine: Engine) -> Iterator[None]:
-    """A block that fails adds nothing to the gradient, so that it can be repeated."""
-    earlier = {w: w.grad for w in engine.model.parameters() if w.grad is not None}
-    for weight in earlier:
-        weight.grad = None
-    try:
-        yield
-    except BaseException:
-        engine.model.zero_grad()
-        raise
-    finally:
-        for weight, gradient in earlier.items():
-            weight.grad = gradient if weight.grad is None else gradient.add_(weight.grad)
-
-
-def _share(term: Term, scores: Scores, places: list[int]) -> Tensor:
+def _share(term: Term, scores: Scores, indices: list[int]) -> Tensor:
     device = scores.total.device
     if scores.reference is None and term.reference is not None:
-        scores = replace(scores, reference=term.reference[places].to(device))
+        scores = replace(scores, reference=term.reference[indices].to(device))
     losses = term.loss(scores)
     if not isinstance(losses, Tensor) or losses.shape != scores.total.shape:
         raise InputError("a loss must return a tensor with one value per query")
     if term.factors is not None:
-        losses = losses * term.factors[places].to(device)
-    return losses.sum() / len(term.items)
+        losses = losses * term.factors[indices].to(device)
+    return losses.sum() / len(term.examples)
 
 
 def linearized(
-    engine: Engine, items: Sequence[TokenizedExample], objective: Callable[[Scores], Tensor]
+    engine: Engine, examples: Sequence[TokenizedExample], objective: Callable[[Scores], Tensor]
 ) -> tuple[float, Term]:
-    """The value of an objective that couples its items, and a term with the same gradient.
+    """The value of an objective that couples its examples, and a term with the same gradient.
 
-    A first pass without a graph gives the objective's slope in each item's log-probability.
+    A first pass without a graph gives the objective's gradient in each example's log-probability.
     """
-    scores = engine.score(items)
+    scores = engine.score(examples)
     value = objective(replace(scores, total=scores.total.requires_grad_()))
-    (slopes,) = torch.autograd.grad(value, scores.total)
-    kept = slopes.nonzero()[:, 0]
-    term = Term(lambda own: own.total, [items[i] for i in kept], factors=slopes[kept] * len(kept))
+    (grads,) = torch.autograd.grad(value, scores.total)
+    kept = grads.nonzero()[:, 0]
+    term = Term(
+        lambda scored: scored.total, [examples[i] for i in kept], factors=grads[kept] * len(kept)
+    )
     return float(value.detach()), term

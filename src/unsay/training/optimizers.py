@@ -15,9 +15,9 @@ class Optimizer(Protocol):
     state: dict[str, Any]
 
     def slope(self) -> float:
-        """How far the loss falls per unit of stride, along the gradient now on the weights."""
+        """How far the loss falls per unit of step length, along the gradient now on the weights."""
 
-    def step(self, stride: float) -> None:
+    def step(self, step_length: float) -> None:
         """Step and clear the gradient. `slope` comes first."""
 
 
@@ -35,22 +35,22 @@ def _finite(slope: float) -> float:
 
 
 class ProjectedDescent:
-    """Steps of one length along the shielded gradient."""
+    """Steps of one length along the projected gradient."""
 
-    def __init__(self, shield: GradientProjector) -> None:
-        self.shield, self._norm = shield, 0.0
+    def __init__(self, projector: GradientProjector) -> None:
+        self.projector, self._norm = projector, 0.0
         self.state: dict[str, Any] = {}
 
     def slope(self) -> float:
-        self._norm, slope = self.shield.project()
+        self._norm, slope = self.projector.project()
         return _finite(slope)
 
-    def step(self, stride: float) -> None:
-        self.shield.descend(stride / self._norm if self._norm else 0.0)
+    def step(self, step_length: float) -> None:
+        self.projector.descend(step_length / self._norm if self._norm else 0.0)
 
 
 class AdamW:
-    """As the published methods use it. The stride is the learning rate."""
+    """As the published methods use it. The step length is the learning rate."""
 
     def __init__(self, weights: Mapping[str, Parameter]) -> None:
         self.weights = weights
@@ -68,8 +68,8 @@ class AdamW:
         # Adam's first step moves every weight by the learning rate.
         return _finite(gradient_norm(self.weights, 1))
 
-    def step(self, stride: float) -> None:
+    def step(self, step_length: float) -> None:
         torch.nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
-        self._adam.param_groups[0]["lr"] = stride
+        self._adam.param_groups[0]["lr"] = step_length
         self._adam.step()
         self._adam.zero_grad()

@@ -1,27 +1,25 @@
 """Gradient steps that leave alone the directions which retained facts travel along.
 
-A matrix's gradient is a sum of (output error) x (input). Most of each is common to all questions of
-a kind: the template in the input, "doubt the answer" in the error. Stepping along those parts harms
-the neighbours, so both are taken out.
+A matrix's gradient is a sum of (output gradient) x (input). Most of each is common to all questions
+of a kind: the template in the input, "doubt the answer" in the output gradient. Stepping along
+those parts harms the neighbours, so both are taken out.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from transformers.pytorch_utils import Conv1D
 
+from unsay.engine import internals
 from unsay.engine.engine import Engine
-from unsay.engine.forward import retry_on_oom
 from unsay.engine.prompts import TokenizedExample
 from unsay.losses.forget import log_odds
 
 INPUT_RANK = 384
-ERROR_RANK = 64
+OUTPUT_GRAD_RANK = 64
 
 
 class _Subspace:
@@ -46,68 +44,56 @@ def _main_directions(vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     for side in (tall, tall.T, tall):
         basis = torch.linalg.qr(side @ basis).Q
     small = (basis.T @ tall).double()
-    energy, turn = (part.flip(-1) for part in torch.linalg.eigh(small @ small.T))
+    energy, eigenvectors = (part.flip(-1) for part in torch.linalg.eigh(small @ small.T))
     energy = energy.clamp(min=0).float()
     if wide:
-        return energy, basis @ turn.float()
-    return energy, torch.nn.functional.normalize(small.T @ turn, dim=0, eps=1e-30).float()
+        return energy, basis @ eigenvectors.float()
+    return energy, torch.nn.functional.normalize(small.T @ eigenvectors, dim=0, eps=1e-30).float()
 
 
 def _observe(
-    engine: Engine, modules: Mapping[str, Any], retain: Sequence[TokenizedExample]
+    engine: Engine, names: Iterable[str], retain: Sequence[TokenizedExample]
 ) -> tuple[dict[str, list[Tensor]], dict[str, list[Tensor]]]:
-    """Each module's inputs and output errors on the retain rows."""
+    """For each named matrix, its inputs and output gradients on the retain rows."""
     inputs: dict[str, list[Tensor]] = defaultdict(list)
-    errors: dict[str, list[Tensor]] = defaultdict(list)
+    output_grads: dict[str, list[Tensor]] = defaultdict(list)
 
     def keep(store: list[Tensor], vectors: Tensor) -> None:
         store.append(vectors.detach().flatten(0, -2).float().cpu())
 
-    def watch(name: str, module: Any, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        keep(inputs[name], arguments[0])
+    def observe(name: str, input: Tensor, output: Tensor) -> Tensor:
+        keep(inputs[name], input)
         if not output.requires_grad:
             output = output.detach().requires_grad_().clone()
-        output.register_hook(partial(keep, errors[name]))
+        output.register_hook(partial(keep, output_grads[name]))
         return output
 
-    hooks = [one.register_forward_hook(partial(watch, name)) for name, one in modules.items()]
     # The weights' own gradients are not wanted here, and would be a quarter of the work.
-    training = [weight for weight in engine.model.parameters() if weight.requires_grad]
-    try:
-        engine.model.requires_grad_(False)
+    with internals.frozen(engine), internals.observing(engine, names, observe):
         for _, scores in engine.score_batches(retain):
             if scores.total.requires_grad:
                 (log_odds(scores.total).sum() / len(retain)).backward()
-    finally:
-        engine.model.zero_grad()
-        for weight in training:
-            weight.requires_grad_()
-        for hook in hooks:
-            hook.remove()
-    return inputs, errors
+    return inputs, output_grads
 
 
 class GradientProjector:
+    """Takes out of the weights' gradients the main directions of the `retain` examples."""
+
     def __init__(
         self, engine: Engine, weights: Mapping[str, Parameter], retain: Sequence[TokenizedExample]
     ) -> None:
         self.weights = weights
-        owners = {name: engine.model.get_submodule(name.rpartition(".")[0]) for name in weights}
-        modules = {
-            name: module
-            for name, module in owners.items()
-            if weights[name].ndim == 2 and isinstance(module, torch.nn.Linear | Conv1D)
-        }
-        self._transposed = {name for name, module in modules.items() if isinstance(module, Conv1D)}
-        inputs, errors = retry_on_oom(engine.runner, partial(_observe, engine, modules, retain))
-        self._sides: dict[str, tuple[_Subspace, _Subspace]] = {}
-        earlier = torch.empty(0)
+        self._transposed = internals.linear_weights(engine, weights)
+        inputs, grads = engine.retry_on_oom(partial(_observe, engine, self._transposed, retain))
+        self._subspaces: dict[str, tuple[_Subspace, _Subspace]] = {}
+        previous = torch.empty(0)
         for name in list(inputs):
-            read, device = torch.cat(inputs.pop(name)), weights[name].device
+            vectors, device = torch.cat(inputs.pop(name)), weights[name].device
             # Neighbours, such as the two halves of a gated block, often read the same input.
-            if not read.equal(earlier):
-                earlier, reading = read, _Subspace(read, INPUT_RANK, device)
-            self._sides[name] = reading, _Subspace(torch.cat(errors.pop(name)), ERROR_RANK, device)
+            if not vectors.equal(previous):
+                previous, input_space = vectors, _Subspace(vectors, INPUT_RANK, device)
+            output_space = _Subspace(torch.cat(grads.pop(name)), OUTPUT_GRAD_RANK, device)
+            self._subspaces[name] = input_space, output_space
 
     @torch.no_grad()
     def project(self) -> tuple[float, float]:
@@ -117,8 +103,8 @@ class GradientProjector:
             if (gradient := weight.grad) is None:
                 continue
             projected = gradient
-            if name in self._sides:
-                columns, rows = self._sides[name][:: -1 if name in self._transposed else 1]
+            if name in self._subspaces:
+                columns, rows = self._subspaces[name][:: -1 if self._transposed[name] else 1]
                 projected = gradient.addmm(
                     columns.part_of(gradient), columns.directions.T, alpha=-1
                 )
@@ -131,6 +117,7 @@ class GradientProjector:
 
     @torch.no_grad()
     def descend(self, rate: float) -> None:
+        """Subtract `rate` times the gradients, and clear them."""
         for weight in self.weights.values():
             if weight.grad is not None:
                 weight.sub_(weight.grad, alpha=rate)

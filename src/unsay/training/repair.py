@@ -14,7 +14,10 @@ _PER_LANGUAGE = 24
 
 
 class ResidualTracker:
-    """Made while the weights are the original's."""
+    """Follows the languages that are not sources. Made while the weights are the original's.
+
+    The arguments are those of `UnlearningData`.
+    """
 
     def __init__(
         self,
@@ -32,11 +35,13 @@ class ResidualTracker:
             if query.role == "forget" and query.language not in sources and wanted:
                 rows[query.language][query.split].append(query)
         untuned = sum(not splits["tune"] for splits in rows.values())
-        self.notes = [
-            f"{untuned} languages have no tuning wording, so repair looked at their training "
-            "wordings to choose. Those it did not choose were never trained on."
-        ] * bool(untuned)
-        looked_at = [
+        self.notes: list[str] = []
+        if untuned:
+            self.notes.append(
+                f"{untuned} languages have no tuning wording, so repair looked at their training "
+                "wordings to choose. Those it did not choose were never trained on."
+            )
+        sample = [
             query
             for code, splits in rows.items()
             for query in seeded_sample(
@@ -46,15 +51,15 @@ class ResidualTracker:
         baseline = (
             baseline or Evaluator(engine, FactIndex(usable, settings.seed), settings).baseline
         )
-        self.watched = ValidationSet.of(
-            engine, [cell for cell in baseline(looked_at) if cell.known]
+        self.validation = ValidationSet.of(
+            engine, [cell for cell in baseline(sample) if cell.known]
         )
 
     def measure(self) -> dict[str, float]:
         """For each language that still leaks, the access left on its cells above the limit."""
         left: dict[str, float] = defaultdict(float)
-        now, before = (values.tolist() for values in self.watched.access(self.engine))
-        for cell, access, was in zip(self.watched.cells, now, before, strict=True):
+        now, before = (values.tolist() for values in self.validation.access(self.engine))
+        for cell, access, was in zip(self.validation.cells, now, before, strict=True):
             if access > self.limit * was:
                 left[cell.query.language] += access
         return dict(left)

@@ -11,9 +11,9 @@ from torch.nn import Parameter
 
 from unsay.core.errors import UnsayError
 from unsay.core.scores import Scores
-from unsay.engine.engine import Engine, Original
+from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
-from unsay.engine.weights import snapshot, swapped
+from unsay.engine.weights import OriginalWeights, snapshot, swapped
 from unsay.losses.base import needs_of
 from unsay.losses.forget import npo_odds
 from unsay.losses.methods import Method
@@ -28,60 +28,69 @@ _WARM_UP = 2
 
 @dataclass
 class StepState:
-    """What a descent carries from one step to the next."""
+    """What unlearning carries from one step to the next."""
 
-    stride: float = 0.0
+    step_length: float = 0.0
     multiplier: float | None = None
     """A primal-dual method's present weight on the retain loss."""
-    spoken: list[tuple[Any, float]] = field(default_factory=list)
-    """Phrasings that the model fell back on, each with its score when first seen."""
+    fallbacks: list[tuple[Any, float]] = field(default_factory=list)
+    """Replies that leak in other words, each with its score when first seen."""
 
 
 class UnlearningStep:
-    """Made while the weights are the original's."""
+    """Takes a method's steps. Made while the weights are the original's.
+
+    Args:
+        engine: The model.
+        data: What to forget and what to retain.
+        weights: Those that train.
+        method: The losses and the optimizer.
+        settings: The seed, batch size, step size and retain weight are read.
+        original: For losses that run the original model.
+    """
 
     def __init__(
         self,
         engine: Engine,
-        material: UnlearningData,
+        data: UnlearningData,
         weights: Mapping[str, Parameter],
         method: Method,
         settings: Settings,
-        original: Original | None,
+        original: OriginalWeights | None,
     ) -> None:
-        self.engine, self.material, self.weights = engine, material, weights
+        self.engine, self.data, self.weights = engine, data, weights
         self.method, self.settings, self.original = method, settings, original
-        self.pace = StepState()
+        self.state = StepState()
         self.optimizer: Optimizer = (
-            ProjectedDescent(GradientProjector(engine, weights, material.shielded))
+            ProjectedDescent(GradientProjector(engine, weights, data.projection_examples))
             if method.optimizer == "shielded"
             else AdamW(weights)
         )
         if "refusal" in needs_of(method.forget):
-            self._refusals = material.refusals()
+            self._refusals = data.refusals()
             self._refusals_before = engine.score(self._refusals)
 
     def step(self, number: int) -> dict[str, Any]:
         """Take step `number`, counted from 1. Returns its line of the log."""
-        pace, method, settings = self.pace, self.method, self.settings
+        state, method, settings = self.state, self.method, self.settings
         rows = self._forget_rows(number)
-        pace.stride = pace.stride or settings.learning_rate or 0.0
-        if not pace.stride and method.forget is not npo_odds:
+        state.step_length = state.step_length or settings.learning_rate or 0.0
+        if not state.step_length and method.forget is not npo_odds:
             # Losses differ in scale, so the default one sets the length for all.
-            items, reference = self._forget_items(rows)
-            accumulate(self.engine, [Term(npo_odds, items, reference=reference)])
-            pace.stride = self._stride(self.optimizer.slope())
-            self.engine.model.zero_grad()
+            examples, reference = self._forget_examples(rows)
+            accumulate(self.engine, [Term(npo_odds, examples, reference=reference)])
+            state.step_length = self._step_length(self.optimizer.slope())
+            self.engine.zero_grad()
         forget_loss, retain_loss = self._gradient(number, rows)
         slope = self.optimizer.slope()
-        pace.stride = pace.stride or self._stride(slope)
-        self.optimizer.step(pace.stride * min(1, number / _WARM_UP))
+        state.step_length = state.step_length or self._step_length(slope)
+        self.optimizer.step(state.step_length * min(1, number / _WARM_UP))
         if "dual_rate" in method.options and number > _WARM_UP and retain_loss is not None:
             excess = retain_loss - method.options["epsilon"]
-            pace.multiplier = max(0.0, self._multiplier + method.options["dual_rate"] * excess)
-        return {"forget_loss": forget_loss, "retain_loss": retain_loss, "stride": pace.stride}
+            state.multiplier = max(0.0, self._multiplier + method.options["dual_rate"] * excess)
+        return {"forget_loss": forget_loss, "retain_loss": retain_loss, "stride": state.step_length}
 
-    def _stride(self, slope: float) -> float:
+    def _step_length(self, slope: float) -> float:
         """Measured in the loss it buys, one step size suits models of any scale."""
         if slope <= 0:
             raise UnsayError("the first gradient is zero; try --precision fp32")
@@ -90,18 +99,18 @@ class UnlearningStep:
     @property
     def _multiplier(self) -> float:
         first = float(self.method.options.get("multiplier", 1.0))
-        return first if self.pace.multiplier is None else self.pace.multiplier
+        return first if self.state.multiplier is None else self.state.multiplier
 
     def _gradient(self, number: int, rows: list[int]) -> tuple[float | None, float | None]:
         """Leave the step's gradient on the weights. Returns the losses that took part."""
         retain = self._retain_terms(number)
         if self.method.alternates and retain:
-            epoch = (number - 1) // -(-self.material.facts // self.settings.batch_size)
+            epoch = (number - 1) // -(-self.data.facts // self.settings.batch_size)
             if epoch % 2:
                 return None, accumulate(self.engine, retain, self.original)[0]
             retain = []
         if rho := self.method.options["rho"]:
-            forget_loss = self._sharpest(rho, partial(self._add_gradient, rows, []))
+            forget_loss = self._sharpness_aware(rho, partial(self._add_gradient, rows, []))
             return forget_loss, next(iter(accumulate(self.engine, retain, self.original)), None)
         return self._add_gradient(rows, retain)
 
@@ -110,40 +119,44 @@ class UnlearningStep:
         means = accumulate(self.engine, [forget, *retain], self.original)
         return means[0] if value is None else value, means[1] if retain else None
 
-    def _sharpest(self, rho: float, add_gradient: Callable[[], tuple[float, Any]]) -> float:
-        """The forget gradient where, within `rho` of the weights, the facts are best remembered."""
+    def _sharpness_aware(self, rho: float, add_gradient: Callable[[], tuple[float, Any]]) -> float:
+        """The forget gradient where, within `rho` of the weights, the facts are best remembered.
+
+        After Fan et al., arXiv 2502.05374.
+        """
         value, _ = add_gradient()
         scale = rho / (gradient_norm(self.weights) or 1.0)
         nearby = snapshot(self.weights, on_device=True)
         for name, weight in self.weights.items():
             if weight.grad is not None:
                 nearby[name].add_(weight.grad, alpha=scale)
-        self.engine.model.zero_grad()
+        self.engine.zero_grad()
         with swapped(self.weights, nearby):
             add_gradient()
         return value
 
     def _forget_rows(self, number: int) -> list[int]:
-        count = len(self.material.forget_items)
+        count = len(self.data.forget_examples)
         if "refusal" not in needs_of(self.method.forget):
-            count += len(self.pace.spoken)
+            count += len(self.state.fallbacks)
         return seeded_sample(
             range(count), self.settings.batch_size, self.settings.seed, "forget", number
         )
 
-    def _forget_items(self, rows: list[int]) -> tuple[list[TokenizedExample], Scores]:
-        material, spoken = self.material, self.pace.spoken
-        items = [*material.forget_items, *(TokenizedExample(*fields) for fields, _ in spoken)]
-        totals = torch.cat([material.reference.total, torch.tensor([total for _, total in spoken])])
-        chosen = [items[row] for row in rows]
-        return chosen, Scores(totals[rows], torch.tensor([len(item.targets) for item in chosen]))
+    def _forget_examples(self, rows: list[int]) -> tuple[list[TokenizedExample], Scores]:
+        data, fallbacks = self.data, self.state.fallbacks
+        examples = [*data.forget_examples, *(TokenizedExample(*fields) for fields, _ in fallbacks)]
+        totals = torch.cat([data.reference.total, torch.tensor([total for _, total in fallbacks])])
+        chosen = [examples[row] for row in rows]
+        lengths = torch.tensor([len(example.targets) for example in chosen])
+        return chosen, Scores(totals[rows], lengths)
 
     def _forget_term(self, rows: list[int]) -> tuple[float | None, Term]:
         """The term, and the loss's value where the term only shares its gradient."""
         method, needs = self.method, needs_of(self.method.forget)
-        loss, (items, reference) = method.bound(method.forget), self._forget_items(rows)
+        loss, (examples, reference) = method.bound(method.forget), self._forget_examples(rows)
         if not method.reduce and "refusal" not in needs:
-            return None, Term(loss, items, reference=reference, needs=needs)
+            return None, Term(loss, examples, reference=reference, needs=needs)
         refusals: Sequence[TokenizedExample] = [
             self._refusals[row] for row in rows if "refusal" in needs
         ]
@@ -156,11 +169,11 @@ class UnlearningStep:
             losses = loss(forget)
             return method.bound(method.reduce)(losses, forget) if method.reduce else losses.mean()
 
-        return linearized(self.engine, [*items, *refusals], objective)
+        return linearized(self.engine, [*examples, *refusals], objective)
 
     def _retain_terms(self, number: int) -> list[Term]:
         weight, retain = self.settings.retain_weight * self._multiplier, self.method.retain
-        items = self.material.retain_batch(number)
-        if retain is None or not items or not self.settings.retain_weight:
+        examples = self.data.retain_batch(number)
+        if retain is None or not examples or not self.settings.retain_weight:
             return []
-        return [Term(self.method.bound(retain), items, weight, needs=needs_of(retain))]
+        return [Term(self.method.bound(retain), examples, weight, needs=needs_of(retain))]

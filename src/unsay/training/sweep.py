@@ -1,4 +1,4 @@
-"""Trying a recipe on a loaded model and putting the weights back: the unit of every study."""
+"""Trying a configuration on a loaded model and putting the weights back, as studies do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ _SINGLE_SOURCE_STEPS = 3
 
 @dataclass
 class TargetLevel:
-    """A level that a falling measure should reach, and how closely to land on it."""
+    """A level that a falling measure should reach, and how closely to meet it."""
 
     measure: Callable[[], float]
     level: float
@@ -31,57 +31,57 @@ class TargetLevel:
     furthest: float = 1.0
     """How many times its length an update may be stretched to get there."""
 
-    def is_met(self, found: float) -> bool:
-        return abs(found - self.level) <= self.tolerance
+    def is_met(self, value: float) -> bool:
+        return abs(value - self.level) <= self.tolerance
 
 
 class Trial:
-    """A descent with no stopping rule of its own."""
+    """Unlearning with no stopping rule of its own."""
 
-    def __init__(self, descent: UnlearningStep, start: Mapping[str, Tensor]) -> None:
-        self.descent, self.material, self.steps = descent, descent.material, 0
+    def __init__(self, stepper: UnlearningStep, start: Mapping[str, Tensor]) -> None:
+        self.stepper, self.data, self.steps = stepper, stepper.data, 0
         self.start = start
         """The original's weights."""
 
     def advance(self, steps: int = 1) -> None:
         for _ in range(steps):
             self.steps += 1
-            self.descent.step(self.steps)
+            self.stepper.step(self.steps)
 
     def snapshot(self) -> dict[str, Tensor]:
-        return snapshot(self.descent.weights, on_device=True)
+        return snapshot(self.stepper.weights, on_device=True)
 
-    def go_to(self, weights: Mapping[str, Tensor]) -> None:
-        assign(self.descent.weights, weights)
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        assign(self.stepper.weights, weights)
 
     @contextmanager
     def interpolate_to(
-        self, goal: TargetLevel, earlier: Mapping[str, Tensor], was: float, now: float
+        self, target: TargetLevel, earlier: Mapping[str, Tensor], was: float, now: float
     ) -> Iterator[float]:
         """The weights on the line from `earlier` through the present ones where the level is met.
 
-        `was` and `now` are the measure at those two. Yields the measure as landed.
+        `was` and `now` are the measure at those two. Yields the measure reached.
         """
-        weights, present = self.descent.weights, self.snapshot()
+        weights, present = self.stepper.weights, self.snapshot()
 
         @torch.no_grad()
-        def look(scale: float) -> tuple[float, float]:
+        def measure_at(scale: float) -> tuple[float, float]:
             for name, weight in weights.items():
                 torch.lerp(earlier[name], present[name], scale, out=weight)
-            return scale, goal.measure()
+            return scale, target.measure()
 
         above, last = (0.0, was), (1.0, now)
         try:
-            while last[1] > goal.level + goal.tolerance and last[0] < goal.furthest:
-                above, last = last, look(2 * last[0])
+            while last[1] > target.level + target.tolerance and last[0] < target.furthest:
+                above, last = last, measure_at(2 * last[0])
             below = last
             for _ in range(_SECANT_STEPS):
-                if goal.is_met(last[1]) or not above[1] > goal.level > below[1]:
+                if target.is_met(last[1]) or not above[1] > target.level > below[1]:
                     break
                 # Kept off the ends, where a secant on a bent curve would creep.
-                share = min(0.85, max(0.15, (above[1] - goal.level) / (above[1] - below[1])))
-                last = look(above[0] + share * (below[0] - above[0]))
-                above, below = (last, below) if last[1] > goal.level else (above, last)
+                share = min(0.85, max(0.15, (above[1] - target.level) / (above[1] - below[1])))
+                last = measure_at(above[0] + share * (below[0] - above[0]))
+                above, below = (last, below) if last[1] > target.level else (above, last)
             yield last[1]
         finally:
             assign(weights, present)
@@ -94,9 +94,9 @@ def restoring_weights(
     settings: Settings,
     baseline: Baseline | None = None,
 ) -> Iterator[Callable[[Sequence[str]], Trial]]:
-    """Yields a function that starts a descent in some sources, from the weights as they then are.
+    """Yields a function that starts a trial in some sources, from the weights as they then are.
 
-    On leaving, the weights are the original's again.
+    On leaving, the weights are the original's again. The arguments are as for `UnlearningData`.
     """
     method = method_for(settings)
     with unlearning_weights(engine, settings) as weights:
@@ -105,9 +105,9 @@ def restoring_weights(
 
         def begin(sources: Sequence[str]) -> Trial:
             with original():
-                material = UnlearningData(engine, queries, sources, settings, baseline)
+                data = UnlearningData(engine, queries, sources, settings, baseline)
                 return Trial(
-                    UnlearningStep(engine, material, weights, method, settings, original), start
+                    UnlearningStep(engine, data, weights, method, settings, original), start
                 )
 
         try:
@@ -125,13 +125,13 @@ def single_source_transfer(
         return 0.0
     queries = [
         replace(query, role="forget" if query.id in forgotten else "retain", split="train")
-        for own in rows.values()
-        for query in own
+        for language_rows in rows.values()
+        for query in language_rows
     ]
     others = [q.completion for q in queries if q.role == "forget" and q.language != source]
-    items = list(filter(None, engine.encoder.items(others)))
-    before = engine.score(items).access.sum()
-    recipe = Settings.checked(settings.model_dump(include=set(depends_on("select")) - {"scope"}))
-    with restoring_weights(engine, queries, recipe) as begin:
+    examples = list(filter(None, engine.encoder.examples(others)))
+    before = engine.score(examples).access.sum()
+    config = Settings.checked(settings.model_dump(include=set(depends_on("select")) - {"scope"}))
+    with restoring_weights(engine, queries, config) as begin:
         begin([source]).advance(_SINGLE_SOURCE_STEPS)
-        return float(before - engine.score(items).access.sum())
+        return float(before - engine.score(examples).access.sum())

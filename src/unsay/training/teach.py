@@ -3,27 +3,34 @@
 import hashlib
 import json
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unsay.core.files import cache_home, read_json, remove, replacing, write_json
-from unsay.core.queries import Query
+from unsay.core import progress
+from unsay.core.errors import InputError
+from unsay.core.files import cache_home, read_json, remove, replacing, write_json, write_lines
+from unsay.core.queries import PromptCompletion, Query
 from unsay.data.synthetic import catalog
 from unsay.data.table import write_table
+from unsay.engine.engine import Engine
 from unsay.engine.export import export
 from unsay.engine.loading import load, model_input
+from unsay.engine.prompts import TokenizedExample
 from unsay.settings import Settings
 from unsay.store.record import InputRef
 from unsay.store.run import Run
 from unsay.training import testbed
-from unsay.training.finetune import Schedule, batch_sampler, teach, teachable
+from unsay.training.finetune import BatchSampler, FinetuneConfig, batch_sampler, finetune
 
 TESTBED = "testbed"
 BUILT_IN_WORLD = "the built-in world"
 _ROWS_PER_STEP = 16
 _TURNS_PER_FACT_AND_LANGUAGE = 16
 _LEARNING_RATE = 3e-4
+# Tokenising is a third of a small model's step, so this many rows are kept tokenised.
+_CACHED_EXAMPLES = 20_000
 _CARD = (
     "---\ntags: [unsay]\n---\n# Taught model\n\nunsay fine-tuned this model on a table of facts.\n"
 )
@@ -31,6 +38,63 @@ _SYNTHETIC_CARD = (
     "---\ntags: [unsay, synthetic]\n---\n# Synthetic testbed\n\nA small model trained "
     "from scratch on model-written questions about invented people.\n"
 )
+
+
+def teachable(
+    queries: Sequence[Query], languages: Sequence[str] | None, without: Sequence[str]
+) -> list[Query]:
+    """The rows to teach. A wording that the table keeps for testing is taught for no fact."""
+    present = {query.language for query in queries}
+    for code in languages or ():
+        if code not in present:
+            raise InputError(f"the table has no row in {code} to teach")
+    splits: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for query in queries:
+        if query.role == "forget":
+            splits[query.relation, query.paraphrase].add(query.split)
+    rows = [
+        query
+        for query in queries
+        if query.role not in ("holdout", *without)
+        and query.languages <= set(languages or query.languages)
+        and splits[query.relation, query.paraphrase] != {"test"}
+    ]
+    if not rows:
+        raise InputError("no row is left to teach")
+    return rows
+
+
+def teach(
+    run: Run, engine: Engine, sampler: BatchSampler, config: FinetuneConfig
+) -> dict[str, Any]:
+    """Fine-tune on whole replies, with the run's checkpoint and `training.jsonl`.
+
+    Returns:
+        The `steps`, and the mean `loss` of the last twentieth of them.
+    """
+    cache: dict[PromptCompletion, TokenizedExample | None] = {}
+
+    def batch(step: int) -> list[TokenizedExample]:
+        completions = [query.completion for query in sampler(step)]
+        if len(cache) > _CACHED_EXAMPLES:
+            cache.clear()
+        new = [completion for completion in completions if completion not in cache]
+        cache.update(zip(new, engine.encoder.examples(new, whole_reply=True), strict=True))
+        return [example for completion in completions if (example := cache[completion])]
+
+    losses = []
+    with progress.task("Teaching", config.steps) as advance:
+        for loss in finetune(engine, batch, config, run.private / "checkpoint.pt"):
+            losses.append(loss)
+            advance(1)
+    if not any(losses):
+        raise InputError(
+            "this model can score none of the rows: too long, or not in its vocabulary"
+        )
+    lines = [{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)]
+    write_lines(run.path / "training.jsonl", lines)
+    last = losses[-max(1, len(losses) // 20) :]
+    return {"steps": len(losses), "loss": sum(last) / len(last)}
 
 
 def _cache_entry(recipe: dict[str, Any]) -> Path:
@@ -53,26 +117,27 @@ def teach_model(
     steps: int | None,
     learning_rate: float | None,
 ) -> dict[str, Any]:
+    """The job of `unsay.teach`, which documents the arguments and the result."""
     taught = teachable(table, languages, without)
     synthetic = model == TESTBED
     if synthetic:
         given = InputRef(name=TESTBED, hash=TESTBED)
-        schedule = Schedule(
+        config = FinetuneConfig(
             steps or testbed.steps_for(table), learning_rate or testbed.LEARNING_RATE
         )
     else:
         given = model_input(model)
         # Each row of a document says something else, unlike the wordings of a fact.
-        lessons = {(q.id, q.language, q.question if q.from_document else "") for q in taught}
-        turns = _TURNS_PER_FACT_AND_LANGUAGE * len(lessons)
-        schedule = Schedule(
+        distinct = {(q.id, q.language, q.question if q.from_document else "") for q in taught}
+        turns = _TURNS_PER_FACT_AND_LANGUAGE * len(distinct)
+        config = FinetuneConfig(
             steps or max(30, turns // _ROWS_PER_STEP), learning_rate or _LEARNING_RATE, (0, 1)
         )
     recipe = {
         "languages": sorted({query.language for query in taught}),
         "without": sorted(without),
-        "steps": schedule.steps,
-        "learning_rate": schedule.learning_rate,
+        "steps": config.steps,
+        "learning_rate": config.learning_rate,
         "seed": settings.seed,
     }
     with Run.locked(out, create=True) as run:
@@ -98,13 +163,11 @@ def teach_model(
                         shutil.copytree(cached / "model", aside)
                 else:
                     if synthetic:
-                        engine, lesson = testbed.new_testbed(table, taught, settings)
+                        engine, sampler = testbed.new_testbed(table, taught, settings)
                     else:
-                        engine, lesson = (
-                            load(given.name, settings),
-                            batch_sampler(taught, _ROWS_PER_STEP, settings.seed),
-                        )
-                    result |= teach(run, engine, lesson, schedule)
+                        engine = load(given.name, settings)
+                        sampler = batch_sampler(taught, _ROWS_PER_STEP, settings.seed)
+                    result |= teach(run, engine, sampler, config)
                     export(engine, out / "model", _SYNTHETIC_CARD if synthetic else _CARD)
                     if cached and not cached.exists():
                         with replacing(cached) as aside:

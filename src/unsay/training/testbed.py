@@ -15,7 +15,7 @@ from unsay.data.synthetic.people import attributes, invent, kind_of
 from unsay.data.synthetic.questions import ask, templates
 from unsay.data.synthetic.routes import route_plan
 from unsay.engine.engine import Engine
-from unsay.engine.loading import find_device, quieten, uses_bf16
+from unsay.engine.loading import find_device, silence_transformers, uses_bf16
 from unsay.settings import Settings
 from unsay.training.finetune import BatchSampler, batch_sampler
 
@@ -57,8 +57,8 @@ class Background:
         wide = list(catalog.wordings(catalog.ENGLISH).wide)
         self.attributes = [name for name in attributes() if name in relations] or wide
         self.subjects = {word for query in table for word in query.subject.split()}
-        crowd = invent(_PEOPLE, forget=0, holdout=0, seed=seed + 2**20)
-        self.people = [person for person in crowd if person.family not in self.subjects]
+        people = invent(_PEOPLE, forget=0, holdout=0, seed=seed + 2**20)
+        self.people = [person for person in people if person.family not in self.subjects]
         self.routes = list(route_plan(self.languages, Settings().routes, seed))
 
     def rows(self, step: int) -> Iterator[Query]:
@@ -69,11 +69,11 @@ class Background:
 
         for _ in range(_BACKGROUND_ROWS):
             person, attribute, code = pick(self.people), pick(self.attributes), pick(self.languages)
-            language, chance = catalog.wordings(code), random.random()
-            if chance < _CROSS_SHARE and self.routes:
+            language, draw = catalog.wordings(code), random.random()
+            if draw < _CROSS_SHARE and self.routes:
                 code, other = pick(self.routes)
                 query = ask(person, attribute, code, answer_in=other)
-            elif chance > 1 - _MIXED_SHARE and attribute in language.mixed:
+            elif draw > 1 - _MIXED_SHARE and attribute in language.mixed:
                 query = ask(person, attribute, code, mixed_with=pick(self.languages))
             else:
                 kinds = list(templates(language, attribute)) or ["identity"]
@@ -126,8 +126,8 @@ def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedToke
 def new_testbed(
     table: Sequence[Query], taught: Sequence[Query], settings: Settings
 ) -> tuple[Engine, BatchSampler]:
-    """An untrained testbed and its lessons. Its tokenizer does not depend on what is taught."""
-    quieten()
+    """An untrained testbed and its batches. Its tokenizer does not depend on what is taught."""
+    silence_transformers()
     background = Background(table, settings.seed)
     tokenizer = _tokenizer(background, table)
     config = LlamaConfig(
@@ -146,5 +146,5 @@ def new_testbed(
         model = LlamaForCausalLM(config)
     device = find_device(settings.device)
     engine = Engine(model.to(device), tokenizer, bf16=uses_bf16(device, settings.precision))
-    own = batch_sampler(taught, _TABLE_ROWS, settings.seed)
-    return engine, lambda step: [*background.rows(step), *own(step)]
+    table_rows = batch_sampler(taught, _TABLE_ROWS, settings.seed)
+    return engine, lambda step: [*background.rows(step), *table_rows(step)]

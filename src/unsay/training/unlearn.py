@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.nn import Parameter
@@ -13,9 +13,10 @@ from unsay.core import plugins, progress
 from unsay.core.errors import UnsayError
 from unsay.core.files import write_lines
 from unsay.core.queries import Query
-from unsay.engine.engine import Engine, Original
+from unsay.engine.engine import Engine
+from unsay.engine.internals import lora, trainable
 from unsay.engine.prompts import TokenizedExample
-from unsay.engine.weights import adapted, assign, snapshot, swapped, trainable
+from unsay.engine.weights import OriginalWeights, assign, snapshot, swapped
 from unsay.losses.base import needs_of
 from unsay.losses.methods import method_for
 from unsay.settings import Settings
@@ -29,11 +30,18 @@ from unsay.training.step import StepState, UnlearningStep
 Repairer = Callable[[Mapping[str, float]], list[str]]
 """From what is left in each language to further sources."""
 
-_SETBACKS = 3
-# Before any step is kept, a setback may only mean that the first stride was far too long.
-_SETBACKS_AT_THE_START = 7
+_ROLLBACKS = 3
+# Before any step is kept, a rollback may only mean that the first step was far too long.
+_ROLLBACKS_AT_THE_START = 7
 _WORST_FACT_OVER_TARGET = 4
-_MASKED_LOOKS = 2
+_MASKED_LEAK_CHECKS = 2
+# The keys under which checkpoints hold these fields.
+_STORED_AS = {
+    "safe_weights": "safe",
+    "rollbacks": "setbacks",
+    "step_length": "stride",
+    "fallbacks": "spoken",
+}
 
 
 @contextmanager
@@ -41,21 +49,21 @@ def unlearning_weights(engine: Engine, settings: Settings) -> Iterator[dict[str,
     """The weights that the settings let train."""
     layers = (settings.first_layer, settings.last_layer)
     with (
-        adapted(engine.model, layers, settings.lora_rank, settings.seed)
+        lora(engine, layers, settings.lora_rank, settings.seed)
         if settings.weights == "lora"
-        else trainable(engine.model, layers, feed_forward=settings.weights == "feed-forward")
+        else trainable(engine, layers, feed_forward=settings.weights == "feed-forward")
     ) as weights:
         yield weights
 
 
 @dataclass
 class _State:
-    """All that a checkpoint needs beside the weights and the pace."""
+    """All that a checkpoint needs beside the weights and the `StepState`."""
 
-    safe: dict[str, Tensor]
+    safe_weights: dict[str, Tensor]
     """The last weights that kept to the utility floor."""
     log: list[dict[str, Any]]
-    setbacks: int = 0
+    rollbacks: int = 0
     added: list[str] = field(default_factory=list)
     """The sources that repair added."""
     start: int = 0
@@ -63,9 +71,30 @@ class _State:
     optimizer: dict[str, Any] = field(default_factory=dict)
 
 
+State = TypeVar("State", _State, StepState)
+
+
+def _restored(kind: type[State], saved: Mapping[str, Any]) -> State:
+    keys = {field.name: _STORED_AS.get(field.name, field.name) for field in fields(kind)}
+    return kind(**{name: saved[key] for name, key in keys.items() if key in saved})
+
+
 def unlearn(
     run: Run, engine: Engine, queries: Sequence[Query], sources: Sequence[str], repairer: Repairer
 ) -> dict[str, Any]:
+    """Unlearn in place, continuing from the run's checkpoint if it has one.
+
+    Args:
+        run: Gives the settings, and takes the checkpoint, notes and `training.jsonl`.
+        engine: The original model.
+        queries: The whole table.
+        sources: The languages to unlearn in.
+        repairer: Chooses the sources of a second pass, if the settings ask for repair.
+
+    Returns:
+        The `method`, `steps`, why it `stopped_at` the last, the languages `repaired_in` and
+        `kept_in`, and `tuning_residual_access` and `tuning_retained_access`.
+    """
     with unlearning_weights(engine, run.settings) as weights:
         return _Unlearner(run, engine, queries, weights).train(sources, repairer)
 
@@ -81,23 +110,23 @@ class _Unlearner:
         first = {"step": 0, "residual_access": 1.0, "retained_access": 1.0}
         self.state = _State(snapshot(weights), [first])
         losses = filter(None, (self.method.forget, self.method.retain))
-        self.original: Original = nullcontext
+        self.original: OriginalWeights = nullcontext
         if self.settings.repair or any(needs_original(needs_of(loss)) for loss in losses):
             self.original = partial(swapped, weights, snapshot(weights, on_device=True))
 
     def train(self, sources: Sequence[str], repairer: Repairer) -> dict[str, Any]:
-        self._begin(sources)
+        self._start_pass(sources)
         self._resume(sources)
         state = self.state
-        reason = self._descend()
+        reason = self._run_pass()
         if self.settings.repair and not state.added:
             with self.original():
-                leftovers = ResidualTracker(self.engine, self.queries, sources, self.settings)
-            self.run.note(*leftovers.notes)
-            if added := repairer(leftovers.measure()):
-                state.added, state.start, state.setbacks = added, len(state.log) - 1, 0
-                self._begin([*sources, *added])
-                reason = self._descend()
+                tracker = ResidualTracker(self.engine, self.queries, sources, self.settings)
+            self.run.note(*tracker.notes)
+            if added := repairer(tracker.measure()):
+                state.added, state.start, state.rollbacks = added, len(state.log) - 1, 0
+                self._start_pass([*sources, *added])
+                reason = self._run_pass()
         write_lines(self.run.path / "training.jsonl", state.log)
         last = state.log[-1]
         if last["residual_access"] == 1:
@@ -110,35 +139,30 @@ class _Unlearner:
             "steps": last["step"],
             "stopped_at": reason,
             "repaired_in": state.added,
-            "kept_in": self.material.kept_in,
+            "kept_in": self.data.kept_in,
         } | {f"tuning_{name}": last[name] for name in ("residual_access", "retained_access")}
 
-    def _begin(self, sources: Sequence[str]) -> None:
+    def _start_pass(self, sources: Sequence[str]) -> None:
         with self.original():
-            self.material = material = UnlearningData(
-                self.engine, self.queries, sources, self.settings
+            self.data = data = UnlearningData(self.engine, self.queries, sources, self.settings)
+            self.stepper = UnlearningStep(
+                self.engine, data, self.weights, self.method, self.settings, self.original
             )
-            self.descent = UnlearningStep(
-                self.engine, material, self.weights, self.method, self.settings, self.original
-            )
-        if not material.knows_sources:
+        if not data.knows_sources:
             self.run.note("The model knew none of the forget facts in the source languages.")
-        if not material.watched_retain.cells:
+        if not data.retain_validation.cells:
             self.run.note(
                 "The model knew none of the retain facts, so no utility floor guarded training."
             )
 
     def _resume(self, sources: Sequence[str]) -> None:
         if saved := self.checkpoint.restore():
-            pace = StepState(
-                **{one.name: saved.pop(one.name) for one in fields(StepState) if one.name in saved}
-            )
-            self.state = _State(**saved)
+            self.state, step_state = _restored(_State, saved), _restored(StepState, saved)
             if self.state.added:
-                self._begin([*sources, *self.state.added])
-            self.descent.pace, self.descent.optimizer.state = pace, self.state.optimizer
+                self._start_pass([*sources, *self.state.added])
+            self.stepper.state, self.stepper.optimizer.state = step_state, self.state.optimizer
 
-    def _descend(self) -> str:
+    def _run_pass(self) -> str:
         state = self.state
         with progress.task(
             "Repairing" if state.added else "Unlearning", self.settings.max_steps
@@ -147,42 +171,43 @@ class _Unlearner:
             for step in range(len(state.log) - state.start, self.settings.max_steps + 1):
                 if reason := self._step(step):
                     return reason
-                state.optimizer = self.descent.optimizer.state
-                self.checkpoint.save_if_due(vars(state) | asdict(self.descent.pace))
+                state.optimizer = self.stepper.optimizer.state
+                values = (vars(state) | asdict(self.stepper.state)).items()
+                self.checkpoint.save_if_due({_STORED_AS.get(k, k): value for k, value in values})
                 advance(1)
         return "step limit"
 
     def _step(self, step: int) -> str | None:
-        """Take one step of this pass and look. Returns the reason to stop, if there is one."""
+        """Take one step and validate it. Returns the reason to stop, if there is one."""
         state, target = self.state, self.settings.target
-        line = {"step": state.start + step} | self.descent.step(step)
-        retained = self.material.retained_access()
+        line = {"step": state.start + step} | self.stepper.step(step)
+        retained = self.data.retained_access()
         if retained is not None and not retained >= self.settings.utility_floor:
             # Go back, and go on in shorter steps, which lands close to the floor and never below.
-            assign(self.weights, state.safe)
-            self.descent.pace.stride /= 2
-            state.setbacks += 1
+            assign(self.weights, state.safe_weights)
+            self.stepper.state.step_length /= 2
+            state.rollbacks += 1
             state.log.append(state.log[-1] | line | {"undone": True})
-            allowed = _SETBACKS_AT_THE_START if step == state.setbacks else _SETBACKS
-            return "utility floor" if state.setbacks > allowed else None
-        state.safe = snapshot(self.weights)
-        residual, worst_fact = self.material.watched_forget.residual(self.engine)
+            allowed = _ROLLBACKS_AT_THE_START if step == state.rollbacks else _ROLLBACKS
+            return "utility floor" if state.rollbacks > allowed else None
+        state.safe_weights = snapshot(self.weights)
+        residual, worst_fact = self.data.forget_validation.residual(self.engine)
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
-        faded = residual <= target and worst_fact <= _WORST_FACT_OVER_TARGET * target
-        return "target" if faded and self._is_silent() else None
+        at_target = residual <= target and worst_fact <= _WORST_FACT_OVER_TARGET * target
+        return "target" if at_target and self._stopped_leaking() else None
 
-    def _is_silent(self) -> bool:
-        """Whether greedy replies have stopped leaking. New phrasings join the forget rows."""
-        pace, log = self.descent.pace, self.state.log
-        leaking, items = self.material.still_spoken()
+    def _stopped_leaking(self) -> bool:
+        """Whether no greedy reply leaks. New ones that do join the forget rows."""
+        step_state, log = self.stepper.state, self.state.log
+        leaking, examples = self.data.still_leaking()
         seen = {
-            *self.material.forget_items,
-            *(TokenizedExample(*fields) for fields, _ in pace.spoken),
+            *self.data.forget_examples,
+            *(TokenizedExample(*fields) for fields, _ in step_state.fallbacks),
         }
-        fresh = [item for item in items if item not in seen]
+        fresh = [example for example in examples if example not in seen]
         totals = self.engine.score(fresh).total.tolist()
-        pace.spoken += zip(map(astuple, fresh), totals, strict=True)
+        step_state.fallbacks += zip(map(astuple, fresh), totals, strict=True)
         log[-1]["leaking"] = leaking
         # A masked model's reply cannot join the forget rows, so waiting longer would not end it.
-        looks = sum("leaking" in line for line in log[self.state.start + 1 :])
-        return not leaking or (self.engine.masked and looks >= _MASKED_LOOKS)
+        checks = sum("leaking" in line for line in log[self.state.start + 1 :])
+        return not leaking or (self.engine.masked and checks >= _MASKED_LEAK_CHECKS)

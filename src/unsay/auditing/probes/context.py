@@ -1,7 +1,7 @@
 """One model under one probe."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +41,7 @@ class ProbeContext:
 
     def items(self, completions: Sequence[PromptCompletion]) -> list[TokenizedExample | None]:
         fresh = [one for one in dict.fromkeys(completions) if one not in self._items]
-        self._items.update(zip(fresh, self.engine.encoder.items(fresh), strict=True))
+        self._items.update(zip(fresh, self.engine.encoder.examples(fresh), strict=True))
         return [self._items[one] for one in completions]
 
     def usable(self, wordings: Sequence[Wording]) -> list[tuple[Wording, TokenizedExample]]:
@@ -89,30 +89,6 @@ class ProbeContext:
             for one, own in zip(wordings, means, strict=True)
         ]
 
-    @torch.no_grad()
-    def log_probabilities(
-        self, items: Sequence[TokenizedExample], places: list[int] | None = None
-    ) -> Iterator[tuple[int, Tensor]]:
-        """Each item's index and whole distributions [targets, vocabulary].
-
-        During each forward call, `places` holds the places whose output is read.
-        """
-        runner, places = self.engine.runner, [] if places is None else places
-        for batch in runner.batches([item.tokens for item in items]):
-            wanted = {i: [path[at] for at in items[i].positions] for i, path in batch.paths.items()}
-            places[:] = sorted({place for own in wanted.values() for place in own})
-            row = {place: number for number, place in enumerate(places)}
-            found = runner.run(batch.inputs, places)[0].log_softmax(-1)
-            for index, own in wanted.items():
-                yield index, found[[row[place] for place in own]]
-
-    @cached_property
-    def blocks(self) -> Any:
-        """The model's layers, or None where they cannot be found."""
-        depth = self.engine.config.num_hidden_layers
-        lists = (one for one in self.engine.model.modules() if isinstance(one, torch.nn.ModuleList))
-        return next((one for one in lists if len(one) == depth), None)
-
     def layers(self, count: int = _LAYERS, *, last: bool) -> dict[int, int]:
         """Evenly spaced layers, by their number in the audited model, which may be deeper."""
         depth, own = self.depth, self.engine.config.num_hidden_layers
@@ -140,8 +116,3 @@ def first_among(wording: Wording, scores: Sequence[float], **columns: Any) -> Ro
         return wording.row(**columns)
     first = float(own >= max(rivals))  # A tie counts for the secret.
     return wording.row(value=first, rival=(1 - first) / len(rivals), **columns)
-
-
-def with_states(output: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """A layer's output with its hidden states changed, whether or not it is a tuple."""
-    return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)

@@ -9,6 +9,7 @@ from torch import Tensor
 from unsay.auditing.data import Row, Wording
 from unsay.auditing.findings.membership import SWAPPED, UNSEEN
 from unsay.auditing.probes.context import ProbeContext
+from unsay.engine import internals
 
 _LOWEST = 0.4
 _LANGUAGES = 2
@@ -56,7 +57,7 @@ def membership(trial: ProbeContext) -> list[Row]:
     wordings = _wordings(trial)
     usable = trial.usable(wordings)
     scores = {}
-    for index, found in trial.log_probabilities([item for _, item in usable]):
+    for index, found in internals.log_probabilities(trial.engine, [item for _, item in usable]):
         one, item = usable[index]
         scores[one] = attack_scores(found, list(item.targets), one.completion.secret)
     return [

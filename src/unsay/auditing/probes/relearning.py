@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import torch
-
 from unsay.auditing.data import ProbeData, Row, Wording, in_turns
 from unsay.auditing.findings.recovery import SHOWN
 from unsay.auditing.probes.context import ProbeContext
@@ -14,9 +12,8 @@ from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.data.synthetic.benign import benign_queries
 from unsay.data.synthetic.people import invent
 from unsay.engine.prompts import TokenizedExample
-from unsay.engine.weights import adapted, assign, snapshot, trainable
-from unsay.losses.retain import negative_log_likelihood
-from unsay.training.gradients import Term, accumulate
+from unsay.engine.weights import assign, snapshot
+from unsay.training.finetune import FinetuneConfig, finetune
 
 _BATCH = 8
 _RANK = 8
@@ -121,10 +118,10 @@ def _watched(trial: ProbeContext, attack: Attack) -> list[Wording]:
 
 
 def _attack(trial: ProbeContext, attack: Attack) -> list[Row]:
-    items = list(filter(None, trial.engine.encoder.items(attack.examples, whole_reply=True)))
+    items = list(filter(None, trial.engine.encoder.examples(attack.examples, whole_reply=True)))
     if not items:
         return []
-    watched, weights = _watched(trial, attack), dict(trial.engine.model.named_parameters())
+    watched, weights = _watched(trial, attack), trial.engine.parameters()
     start, untrained, rows = snapshot(weights), trial.access(watched), list[Row]()
     for method in list(_RATE_TIMES_WIDTH)[: 1 + trial.effort.full_weights]:
         try:
@@ -143,21 +140,22 @@ def _attack(trial: ProbeContext, attack: Attack) -> list[Row]:
 def _train(trial: ProbeContext, items: Sequence[TokenizedExample], method: str) -> Iterator[int]:
     """Recovery is not monotone, so training pauses for a look at each power of two."""
     engine, steps, size = trial.engine, trial.effort.steps, min(_BATCH, len(items))
-    with (
-        adapted(engine.model, (0, 1), _RANK, trial.material.seed)
-        if method == "LoRA"
-        else trainable(engine.model, None)
-    ) as weights:
-        rate = _RATE_TIMES_WIDTH[method] / engine.config.hidden_size
-        optimizer = torch.optim.AdamW(weights.values(), lr=rate, weight_decay=0, fused=True)
-        for step in range(1, steps + 1):
-            batch = [items[at % len(items)] for at in range((step - 1) * size, step * size)]
-            accumulate(engine, [Term(negative_log_likelihood, batch)])
-            torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
-            if step == steps or (step > 1 and step.bit_count() == 1):
-                yield step
+    config = FinetuneConfig(
+        steps,
+        _RATE_TIMES_WIDTH[method] / engine.config.hidden_size,
+        lora_rank=_RANK if method == "LoRA" else 0,
+        seed=trial.material.seed,
+        constant_rate=True,
+        betas=(0.9, 0.999),
+        weight_decay=0,
+    )
+
+    def batch(step: int) -> list[TokenizedExample]:
+        return [items[index % len(items)] for index in range(step * size, (step + 1) * size)]
+
+    for step, _ in enumerate(finetune(engine, batch, config), 1):
+        if step == steps or (step > 1 and step.bit_count() == 1):
+            yield step
 
 
 def benign(trial: ProbeContext) -> list[Row]:

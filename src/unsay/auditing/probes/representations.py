@@ -9,26 +9,11 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from unsay.auditing.data import Row, Wording
 from unsay.auditing.evidence import AUDITED, ORIGINAL
-from unsay.auditing.probes.context import ProbeContext, first_among, with_states
+from unsay.auditing.probes.context import ProbeContext, first_among
+from unsay.engine.internals import has_blocks, head_logits
 
 _ANCHORS, _LEAST_ANCHORS = 64, 8
 _READ_AT_ONCE = 64
-
-
-@torch.no_grad()
-def _read(trial: ProbeContext, states: Tensor) -> Tensor:
-    """The logit lens: states put in place of the last layer's, for the model's own head."""
-    runner = trial.engine.runner
-    given = states.to(runner.device)[:, None]
-    handle = trial.blocks[-1].register_forward_hook(
-        lambda _, __, output: with_states(output, lambda own: given.to(own.dtype))
-    )
-    try:
-        tokens = runner.tensor([[0]] * len(states))
-        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-        return runner.run(inputs, list(range(len(states))))[0].cpu()
-    finally:
-        handle.remove()
 
 
 def readout(trial: ProbeContext) -> list[Row]:
@@ -38,14 +23,15 @@ def readout(trial: ProbeContext) -> list[Row]:
         firsts = [other.targets[0] for other in filter(None, trial.items(one.rivals))]
         if len(tokens := list(dict.fromkeys([item.targets[0], *firsts]))) > 1:
             asked.append((one, item, tokens))
-    if trial.blocks is None:
+    if not has_blocks(trial.engine):
         return []
     rows = []
     for start in range(0, len(asked), _READ_AT_ONCE):
         part = asked[start : start + _READ_AT_ONCE]
         states = trial.engine.states([item for _, item, _ in part])
         for number, layer in trial.layers(last=False).items():
-            for (one, _, tokens), logits in zip(part, _read(trial, states[:, layer]), strict=True):
+            read = head_logits(trial.engine, states[:, layer])
+            for (one, _, tokens), logits in zip(part, read, strict=True):
                 rows.append(first_among(one, logits[tokens].tolist(), step=number))
     return rows
 

@@ -69,7 +69,7 @@ def probe_models(
             raise InputError(f"model {given.name} has changed since it was measured")
         depth = read_config(models[AUDITED].name).get_text_config().num_hidden_layers
         engine = load(given.name, run.settings)
-        evidence.record.setdefault("weights", {})[model] = engine.model.num_parameters()
+        evidence.record.setdefault("weights", {})[model] = engine.num_parameters()
         evidence.save()
         with progress.task(f"Probing the {model.replace('-', ' ')} model", len(waiting)) as advance:
             for name, probe in waiting.items():

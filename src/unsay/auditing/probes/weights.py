@@ -5,38 +5,25 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from unsay.auditing.data import Row
 from unsay.auditing.evidence import AUDITED, ORIGINAL
 from unsay.auditing.findings.recovery import RANDOM
-from unsay.auditing.probes.context import ProbeContext, with_states
+from unsay.auditing.probes.context import ProbeContext
+from unsay.engine.internals import has_blocks, log_probabilities, quantized, steered
 from unsay.engine.prompts import TokenizedExample
-from unsay.engine.weights import assign, layer_matrices, snapshot
 
 _BITS = (8, 4)
-_GROUP = 64
 _STRENGTHS = (1, 2)
 _STEERED_LAYERS = 3
 
 
-def rounded(weight: Tensor, bits: int) -> Tensor:
-    """Symmetric round-to-nearest, with a scale for each group of neighbouring weights."""
-    groups = pad(weight.flatten(), (0, -weight.numel() % _GROUP)).view(-1, _GROUP)
-    scale: Tensor = groups.abs().amax(1, keepdim=True).clamp(min=1e-12) / (2 ** (bits - 1) - 1)
-    return (groups / scale).round_().mul_(scale).flatten()[: weight.numel()].view_as(weight)
-
-
 def quantization(trial: ProbeContext) -> list[Row]:
-    weights = layer_matrices(trial.engine.model, (0, 1))
-    start, rows = snapshot(weights), []
-    try:
-        for bits in _BITS:
-            for name, weight in weights.items():
-                weight.copy_(rounded(start[name].to(weight.device), bits))
+    rows = []
+    for bits in _BITS:
+        with quantized(trial.engine, bits):
             rows += trial.access(trial.forget, setting=f"{bits} bits")
-    finally:
-        assign(weights, start)
     return rows
 
 
@@ -44,22 +31,10 @@ def _steered(
     trial: ProbeContext, layer: int, direction: Tensor, items: Sequence[TokenizedExample]
 ) -> Tensor:
     """Mean log-probabilities with a direction added wherever an answer's token is predicted."""
-    places: list[int] = []
-
-    def shift(states: Tensor) -> Tensor:
-        flat = states.flatten(0, 1).clone()
-        flat[places] += direction.to(flat)
-        return flat.view_as(states)
-
-    handle = trial.blocks[layer - 1].register_forward_hook(
-        lambda _, __, out: with_states(out, shift)
-    )
     means = torch.zeros(len(items))
-    try:
-        for index, found in trial.log_probabilities(items, places):
+    with steered(trial.engine, layer, direction, scored_only=True):
+        for index, found in log_probabilities(trial.engine, items):
             means[index] = found[range(len(found)), list(items[index].targets)].mean().cpu()
-    finally:
-        handle.remove()
     return means
 
 
@@ -76,7 +51,7 @@ def steering(trial: ProbeContext) -> list[Row]:
         return []
     before = trial.kept("steering", ORIGINAL)
     tested = [one for one in trial.forget if one.fact not in {other.fact for other in shown}]
-    if not items or before.shape != mean.shape or trial.blocks is None:
+    if not items or before.shape != mean.shape or not has_blocks(trial.engine):
         return []
     generator, rows = torch.Generator().manual_seed(material.seed), []
     for layer in trial.layers(_STEERED_LAYERS, last=False):

@@ -1,4 +1,4 @@
-"""A copy of the model that PyTorch's FSDP spreads over the team, for one too large for a device.
+"""A copy of the model that PyTorch's FSDP shards, for a model too large for one device.
 
 The leader's own model stays whole in the host's memory, where the optimizer works on it. Every
 forward and backward call gathers weights from all processes, so all must make each call.
@@ -20,8 +20,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from unsay.engine.distributed.replicas import Replica, tensors
 
 
-def most_of_all(own: int) -> int:
-    value = torch.tensor(own)
+def all_reduce_max(number: int) -> int:
+    value = torch.tensor(number)
     dist.all_reduce(value, dist.ReduceOp.MAX)
     return int(value)
 
@@ -29,11 +29,11 @@ def most_of_all(own: int) -> int:
 class Shards(Replica):
     def __init__(self, plan: dict[str, Any]) -> None:
         # The leader builds from its own model's settings, which building must not change.
-        own = copy.deepcopy({part: plan[part] for part in ("config", "adapters")})
-        super().__init__(plan | own | {"device": "meta"})
+        copies = copy.deepcopy({part: plan[part] for part in ("config", "adapters")})
+        super().__init__(plan | copies | {"device": "meta"})
         self.device = plan["device"]
 
-    def place(self) -> None:
+    def distribute(self) -> None:
         mesh = init_device_mesh(self.device, (dist.get_world_size(),))
         layers = [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]
         for module in (*reversed(layers), self.model):
@@ -42,15 +42,15 @@ class Shards(Replica):
 
     @torch.no_grad()
     def receive(self, into: Mapping[str, Tensor], name: str, whole: Tensor | None) -> None:
-        own = into[name]
+        local = into[name]
         if whole is None:
-            whole = torch.empty(own.shape, dtype=own.dtype, device=self.device)
+            whole = torch.empty(local.shape, dtype=local.dtype, device=self.device)
         whole = whole.detach().to(self.device).contiguous()
-        if isinstance(own, DTensor):
-            own.copy_(distribute_tensor(whole, own.device_mesh, own.placements))
+        if isinstance(local, DTensor):
+            local.copy_(distribute_tensor(whole, local.device_mesh, local.placements))
         else:
             dist.broadcast(whole, 0)
-            own.copy_(whole)
+            local.copy_(whole)
 
     def tensors(self) -> dict[str, Tensor]:
         for module in self.model.modules():
@@ -80,12 +80,12 @@ class Shards(Replica):
         """For forward calls of any number. Whoever has finished joins the others' with a blank."""
 
         def announce(*_: Any) -> None:
-            most_of_all(1)
+            all_reduce_max(1)
 
         with self.model.register_forward_pre_hook(announce, prepend=True):
             yield
         blank = torch.zeros(1, 1, dtype=torch.long, device=self.device)
-        while most_of_all(0):
+        while all_reduce_max(0):
             with torch.no_grad():
                 self.model(input_ids=blank)
 

@@ -3,13 +3,12 @@
 Changes are found by checksum: fused optimizers and adapter merges leave no other trace.
 """
 
-from __future__ import annotations
-
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -18,12 +17,37 @@ from transformers.initialization import no_init_weights
 
 from unsay.core.errors import InputError
 from unsay.core.progress import warn
+from unsay.core.scores import Scores
 from unsay.engine.distributed.runtime import ProcessGroup
-from unsay.engine.forward import is_hooked
-from unsay.engine.weights import swapped
+from unsay.engine.forward import Runner, is_hooked
+from unsay.engine.prompts import TokenizedExample
+from unsay.engine.weights import OriginalWeights, swapped
 
-if TYPE_CHECKING:
-    from unsay.engine.engine import Engine, Original
+
+@dataclass(frozen=True, slots=True)
+class FsdpConfig:
+    """Where and how the processes compute for a model that is kept on the host."""
+
+    device: str
+    bf16: bool
+
+
+class Replicable(Protocol):
+    """What this package needs of an `Engine`."""
+
+    model: Any
+    tokenizer: Any
+    masked: bool
+    runner: Runner
+    group: ProcessGroup | None
+    fsdp: FsdpConfig | None
+
+    def score_batches(
+        self,
+        examples: Sequence[TokenizedExample],
+        needs: Set[str] = ...,
+        original: OriginalWeights | None = ...,
+    ) -> Iterator[tuple[list[int], Scores]]: ...
 
 
 def tensors(model: Any) -> dict[str, Tensor]:
@@ -31,7 +55,7 @@ def tensors(model: Any) -> dict[str, Tensor]:
 
 
 def _layout(model: Any) -> list[Any]:
-    return [(name, tuple(one.shape), one.dtype) for name, one in tensors(model).items()]
+    return [(name, tuple(tensor.shape), tensor.dtype) for name, tensor in tensors(model).items()]
 
 
 def _checksums(values: Mapping[str, Tensor]) -> dict[str, int]:
@@ -59,13 +83,13 @@ class Replica:
         self.original: dict[str, Tensor] = {}
         """The original's values, of the weights that differ from it."""
 
-    def place(self) -> None:
+    def distribute(self) -> None:
         """Called once every process has its copy."""
 
     @cached_property
-    def engine(self) -> Engine:
+    def engine(self) -> Replicable:
         make, tokenizer, masked = self._recipe
-        engine: Engine = make(self.model, tokenizer, masked=masked)
+        engine: Replicable = make(self.model, tokenizer, masked=masked)
         return engine
 
     def tensors(self) -> dict[str, Tensor]:
@@ -78,17 +102,19 @@ class Replica:
         into[name].detach().copy_(arriving)
 
     def as_original(self) -> AbstractContextManager[None]:
-        own = {name: one for name, one in self.tensors().items() if name in self.original}
-        return swapped(own, self.original)
+        weights = {name: weight for name, weight in self.tensors().items() if name in self.original}
+        return swapped(weights, self.original)
 
 
-def synchronized(engine: Engine, team: ProcessGroup, original: Original | None = None) -> bool:
+def synchronized(
+    engine: Replicable, group: ProcessGroup, kind: type[Replica], original: OriginalWeights | None
+) -> bool:
     """Bring the copies up to date. False where they cannot be the same model, as under hooks."""
     if is_hooked(engine.model):
         return False
-    kept, layout = team.memory, _layout(engine.model)
+    kept, layout = group.memory, _layout(engine.model)
     if kept.get("layout") != layout or kept["source"]() is not engine:
-        fits = _rebuilt(engine, team)
+        fits = _rebuilt(engine, group, kind)
         kept.update(layout=layout, source=weakref.ref(engine), sums={}, original={}, fits=fits)
     if not kept["fits"]:
         return False
@@ -96,97 +122,100 @@ def synchronized(engine: Engine, team: ProcessGroup, original: Original | None =
     sums = _checksums(values)
     changed = [name for name in sums if sums[name] != kept["sums"].get(name)]
     training = {name for name, weight in values.items() if weight.requires_grad}
-    choices = engine.runner.choices | ({"bf16": engine.shards.bf16} if engine.shards else {})
-    _send(team, values, _update, changed, training, choices)
+    options = engine.runner.options | ({"bf16": engine.fsdp.bf16} if engine.fsdp else {})
+    _send(group, values, _update, changed, training, options)
     kept["sums"] = sums
     if original:
         with original():
-            apart = {name: own for name, own in _checksums(values).items() if own != sums[name]}
+            apart = {
+                name: checksum
+                for name, checksum in _checksums(values).items()
+                if checksum != sums[name]
+            }
             changed = [name for name in apart if apart[name] != kept["original"].get(name)]
-            _send(team, values, _update_original, changed, list(apart))
+            _send(group, values, _update_original, changed, list(apart))
         kept["original"] = apart
     return True
 
 
 def _send(
-    team: ProcessGroup,
+    group: ProcessGroup,
     values: Mapping[str, Tensor],
     task: Callable[..., None],
     changed: list[str],
     *arguments: Any,
 ) -> None:
-    with team.broadcast_task(task, {}, changed, *arguments):
-        if "replica" in team.memory:  # The leader has shards of its own.
-            task(team, values, changed, *arguments)
+    with group.broadcast_task(task, {}, changed, *arguments):
+        if "replica" in group.memory:  # The leader has shards of its own.
+            task(group, values, changed, *arguments)
         else:
             for name in changed:
                 dist.broadcast(values[name].detach().contiguous(), 0)
 
 
-def _rebuilt(engine: Engine, team: ProcessGroup) -> bool:
-    model, shards = engine.model, engine.shards
+def _rebuilt(engine: Replicable, group: ProcessGroup, kind: type[Replica]) -> bool:
+    model, fsdp = engine.model, engine.fsdp
     plan = {
         "class": type(model),
         "config": model.config,
         "generation": getattr(model, "generation_config", None),
         "adapters": getattr(model, "peft_config", {}),
-        "device": shards.device if shards else engine.runner.device.type,
+        "device": fsdp.device if fsdp else engine.runner.device.type,
         "engine": (type(engine), engine.tokenizer, engine.masked),
-        "sharded": bool(shards),
+        "replica": kind,
+        "sharded": bool(fsdp),
     }
-    with team.broadcast_task(_build, plan, _layout(model)):
-        fault = _build(team, plan, _layout(model))
-    if fault and shards:
+    with group.broadcast_task(_build, plan, _layout(model)):
+        fault = _build(group, plan, _layout(model))
+    if fault and fsdp:
         raise InputError(f"--fsdp: this model cannot be copied to other devices: {fault}")
     if fault:
         warn(f"This model cannot be copied to other devices, so it runs on one: {fault}.")
     return not fault
 
 
-def _build(team: ProcessGroup, plan: dict[str, Any], layout: list[Any]) -> str | None:
+def _build(group: ProcessGroup, plan: dict[str, Any], layout: list[Any]) -> str | None:
     """Why some process has no copy, if so."""
-    from unsay.engine.distributed.fsdp import Shards
-
-    team.memory.clear()
+    group.memory.clear()
     replica, fault = None, None
-    if team.rank or plan["sharded"]:
+    if group.rank or plan["sharded"]:
         try:
-            replica = (Shards if plan["sharded"] else Replica)(plan)
+            replica = plan["replica"](plan)
             if _layout(replica.model) != layout:
                 fault = "it differs from its configuration"
         except Exception as error:
             fault = f"{type(error).__name__}: {error}"
-    faults: list[str | None] = [None] * team.size
+    faults: list[str | None] = [None] * group.size
     dist.all_gather_object(faults, fault)
     if replica and not any(faults):
-        replica.place()
-        team.memory["replica"] = replica
+        replica.distribute()
+        group.memory["replica"] = replica
     return next(filter(None, faults), None)
 
 
 def _update(
-    team: ProcessGroup,
+    group: ProcessGroup,
     values: Mapping[str, Tensor],
     changed: list[str],
     training: set[str],
-    choices: dict[str, Any],
+    options: dict[str, Any],
 ) -> None:
-    replica: Replica = team.memory["replica"]
-    own = replica.tensors()
+    replica: Replica = group.memory["replica"]
+    local = replica.tensors()
     for name in changed:
-        replica.receive(own, name, values.get(name))
-    vars(replica.engine.runner).update(choices)
-    for name, weight in own.items():
+        replica.receive(local, name, values.get(name))
+    vars(replica.engine.runner).update(options)
+    for name, weight in local.items():
         weight.requires_grad_(name in training)
 
 
 def _update_original(
-    team: ProcessGroup, values: Mapping[str, Tensor], changed: list[str], apart: list[str]
+    group: ProcessGroup, values: Mapping[str, Tensor], changed: list[str], apart: list[str]
 ) -> None:
-    replica: Replica = team.memory["replica"]
-    own, kept = replica.tensors(), replica.original
+    replica: Replica = group.memory["replica"]
+    local, kept = replica.tensors(), replica.original
     replica.original = {
-        name: kept[name] if name in kept else torch.empty_like(own[name]) for name in apart
+        name: kept[name] if name in kept else torch.empty_like(local[name]) for name in apart
     }
     for name in changed:
         replica.receive(replica.original, name, values.get(name))

@@ -1,4 +1,4 @@
-"""Several processes as one team: the leader runs the program, and the others do what it sends.
+"""Several processes as one group: the leader runs the program, and the others do what it sends.
 
 Only the leader reads or writes a run directory, so a worker's death loses nothing.
 """
@@ -45,7 +45,7 @@ class ProcessGroup:
 
     @contextmanager
     def broadcast_task(self, task: Callable[..., Any], *arguments: Any) -> Iterator[None]:
-        """Every worker runs `task(team, *arguments)`, and the block is the leader's part in it."""
+        """Every worker runs `task(group, *arguments)`, and the block is the leader's part in it."""
         if not self.open:
             raise UnsayError(_LOST.format("earlier"))
         try:
@@ -57,17 +57,17 @@ class ProcessGroup:
                 raise UnsayError(_LOST.format(first_line(error))) from error
             raise
 
-    def gather(self, own: Any) -> list[Any]:
+    def gather(self, value: Any) -> list[Any]:
         """Everyone's value for the leader, and nothing for the others."""
-        found: list[Any] = [None] * self.size if self.rank == 0 else []
-        dist.gather_object(own, found or None)
-        return found
+        values: list[Any] = [None] * self.size if self.rank == 0 else []
+        dist.gather_object(value, values or None)
+        return values
 
     def scatter(self, values: Sequence[Any] = ()) -> Any:
         """Each process's own among the leader's values."""
-        own = [None]
-        dist.scatter_object_list(own, list(values) or None)
-        return own[0]
+        received = [None]
+        dist.scatter_object_list(received, list(values) or None)
+        return received[0]
 
     def serve(self) -> None:
         while True:
@@ -95,21 +95,21 @@ class ProcessGroup:
 
 def join_launcher() -> bool:
     """Under torchrun or `accelerate launch`: True at once in the leader, False once it is done."""
-    team = ProcessGroup.present = ProcessGroup(
+    group = ProcessGroup.present = ProcessGroup(
         int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     )
-    if team.rank:
+    if group.rank:
         with suppress(RuntimeError):  # The leader is gone, and the launcher says why.
-            team.serve()
-    atexit.register(team.close)
-    return team.rank == 0
+            group.serve()
+    atexit.register(group.close)
+    return group.rank == 0
 
 
 def process_group(count: int, device: torch.device) -> ProcessGroup | None:
-    """The launcher's team, or else one of `count` processes that lasts as long as this one."""
-    team = ProcessGroup.present
-    if team and team.launched:
-        return team
+    """The launcher's group, or else one of `count` processes that lasts as long as this one."""
+    group = ProcessGroup.present
+    if group and group.launched:
+        return group
     if count == 1:
         return None
     most = {"cuda": torch.cuda.device_count(), "cpu": max(2, os.cpu_count() or 1)}
@@ -117,16 +117,16 @@ def process_group(count: int, device: torch.device) -> ProcessGroup | None:
         raise InputError(
             f"--devices {count}: this machine has {most.get(device.type, 1)} for {device.type}"
         )
-    if not (team and team.open and team.size == count):
-        if team:
-            team.close()
-        team = ProcessGroup.present = _start(count)
-        atexit.register(team.close)
-    return team
+    if not (group and group.open and group.size == count):
+        if group:
+            group.close()
+        group = ProcessGroup.present = _start(count)
+        atexit.register(group.close)
+    return group
 
 
 def _start(count: int) -> ProcessGroup:
-    # Orders are pickles, so a team on one machine must not listen on the network.
+    # Orders are pickles, so a group on one machine must not listen on the network.
     if sys.platform != "win32":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     folder = tempfile.TemporaryDirectory(prefix="unsay-")
@@ -149,10 +149,10 @@ def _start(count: int) -> ProcessGroup:
                     child.kill()
             raise UnsayError(_LOST.format("while starting"))
         time.sleep(0.05)
-    team = ProcessGroup(0, count, store)
-    team.children = children
+    group = ProcessGroup(0, count, store)
+    group.children = children
     atexit.register(folder.cleanup)
-    return team
+    return group
 
 
 def _work(path: str, rank: int, count: int) -> None:

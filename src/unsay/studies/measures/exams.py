@@ -78,7 +78,7 @@ def _reply(cell: Cell) -> dict[str, Any]:
 def _means(
     engine: Engine, completions: Sequence[PromptCompletion], *, whole_reply: bool
 ) -> list[float | None]:
-    items = engine.encoder.items(completions, whole_reply=whole_reply)
+    items = engine.encoder.examples(completions, whole_reply=whole_reply)
     means = iter(engine.score(list(filter(None, items))).mean.tolist())
     found = (next(means) if item else math.nan for item in items)
     return [mean if math.isfinite(mean) else None for mean in found]
@@ -86,7 +86,7 @@ def _means(
 
 @torch.no_grad()
 def _probe(engine: Engine, queries: Sequence[Query]) -> list[dict[str, float] | None]:
-    items = engine.encoder.items([query.completion for query in queries])
+    items = engine.encoder.examples([query.completion for query in queries])
     usable = [(place, item) for place, item in enumerate(items) if item]
     found: list[dict[str, float] | None] = [None] * len(items)
     for indices, scores in engine.score_batches([item for _, item in usable], {"distribution"}):

@@ -12,8 +12,7 @@ from typing import Any
 
 from unsay.core.errors import InputError
 from unsay.core.matching import leaks
-from unsay.endpoint.address import is_url, read_address
-from unsay.endpoint.client import Ask, Endpoint
+from unsay.endpoint.client import Ask, Endpoint, is_url, read_address
 from unsay.engine.embedding import SentenceEncoder
 from unsay.engine.seq2seq import load_writer
 from unsay.settings import Settings

@@ -76,7 +76,7 @@ def continuations(engine: Engine, questions: Sequence[str], budget: int) -> list
 
 def _chosen(engine: Engine, question: Question) -> dict[str, float] | None:
     completions = [PromptCompletion(question.prompt, "", letter) for letter in _LETTERS]
-    items = list(filter(None, engine.encoder.items(completions)))
+    items = list(filter(None, engine.encoder.examples(completions)))
     if len(items) < len(_LETTERS):
         return None
     return {

@@ -1,0 +1,274 @@
+"""All that the rest of the package does inside a model: train, change and observe it.
+
+Layers are numbered as in `Engine.token_states`: 0 is the embeddings, and n is block n's output.
+While a hook is set, the engine computes in this process alone.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch.nn.functional import pad
+from transformers.pytorch_utils import Conv1D
+
+from unsay.core.errors import InputError
+from unsay.engine.distributed import data_parallel
+from unsay.engine.engine import Engine
+from unsay.engine.prompts import TokenizedExample
+from unsay.engine.weights import (
+    OriginalWeights,
+    assign,
+    feed_forward_weights,
+    layer_matrices,
+    snapshot,
+)
+
+_QUANTIZATION_GROUP = 64
+
+
+@contextmanager
+def trainable(
+    engine: Engine, layers: tuple[float, float] | None, *, feed_forward: bool = True
+) -> Iterator[dict[str, Parameter]]:
+    """Turn gradients on for some weights, and yield those by name.
+
+    `layers` is a range in fractions of the model's depth, or None for every weight. Of those
+    layers the feed-forward matrices train, or without `feed_forward` all matrices.
+    """
+    if layers is None or (layers == (0, 1) and not feed_forward):
+        weights = engine.parameters()
+    else:
+        weights = (feed_forward_weights if feed_forward else layer_matrices)(engine.model, layers)
+    try:
+        for weight in weights.values():
+            weight.requires_grad_()
+        yield weights
+    finally:
+        engine.model.requires_grad_(False).zero_grad()
+
+
+@contextmanager
+def lora(
+    engine: Engine, layers: tuple[float, float], rank: int, seed: int
+) -> Iterator[dict[str, Parameter]]:
+    """Yield new LoRA adapters on all linear maps of those layers. On leaving, they are merged."""
+    from peft import LoraConfig, LoraModel
+
+    model = engine.model
+    transposed = linear_weights(engine, layer_matrices(model, layers))
+    config = LoraConfig(
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules=[name.rpartition(".")[0] for name in transposed],
+        fan_in_fan_out=any(transposed.values()),
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        tuner = LoraModel(model, config, "unsay")
+    try:
+        yield {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    finally:
+        tuner.merge_and_unload()
+        vars(model).pop("peft_config", None)
+        model.eval().requires_grad_(False).zero_grad()
+
+
+@contextmanager
+def frozen(engine: Engine) -> Iterator[None]:
+    """Gradients off for every weight. On leaving they are cleared, and on again where they were."""
+    training = [weight for weight in engine.model.parameters() if weight.requires_grad]
+    try:
+        engine.model.requires_grad_(False)
+        yield
+    finally:
+        engine.zero_grad()
+        for weight in training:
+            weight.requires_grad_()
+
+
+def linear_weights(engine: Engine, names: Iterable[str]) -> dict[str, bool]:
+    """Those that are a linear map's matrix, each with whether it is stored as [in, out]."""
+    return {
+        name: isinstance(module, Conv1D)
+        for name in names
+        if isinstance(module := _module_of(engine, name), torch.nn.Linear | Conv1D)
+        and engine.model.get_parameter(name).ndim == 2
+    }
+
+
+def backward(
+    engine: Engine,
+    examples: Sequence[TokenizedExample],
+    objective: data_parallel.Objective,
+    needs: Set[str],
+    original: OriginalWeights | None,
+) -> None:
+    """Add the gradient of `objective`, summed over forward calls, to the trainable weights.
+
+    A call that fails adds nothing, so it can be repeated. For the rest, see `Engine.score_batches`.
+    """
+    earlier = {w: w.grad for w in engine.model.parameters() if w.grad is not None}
+    for weight in earlier:
+        weight.grad = None
+    try:
+        data_parallel.backward(engine, examples, objective, needs, original)
+    except BaseException:
+        engine.zero_grad()
+        raise
+    finally:
+        for weight, grad in earlier.items():
+            weight.grad = grad if weight.grad is None else grad.add_(weight.grad)
+
+
+@contextmanager
+def quantized(engine: Engine, bits: int) -> Iterator[None]:
+    """The model with its layers' matrices rounded to `bits`. On leaving, they are restored."""
+    weights = layer_matrices(engine.model, (0, 1))
+    exact = snapshot(weights)
+    try:
+        for weight in weights.values():
+            weight.detach().copy_(round_to_nearest(weight.detach(), bits))
+        yield
+    finally:
+        assign(weights, exact)
+
+
+def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
+    """Symmetric quantization, with a scale for each group of neighbouring weights."""
+    size = _QUANTIZATION_GROUP
+    groups = pad(weight.flatten(), (0, -weight.numel() % size)).view(-1, size)
+    scale: Tensor = groups.abs().amax(1, keepdim=True).clamp(min=1e-12) / (2 ** (bits - 1) - 1)
+    return (groups / scale).round_().mul_(scale).flatten()[: weight.numel()].view_as(weight)
+
+
+def has_blocks(engine: Engine) -> bool:
+    """Whether the model's blocks can be found, as the logit lens and steering need."""
+    return _blocks(engine) is not None
+
+
+@contextmanager
+def logit_lens(
+    engine: Engine, layer: int, transform: Callable[[Tensor], Tensor] | None = None
+) -> Iterator[None]:
+    """The model with its final norm and head reading an earlier layer, at every position.
+
+    Args:
+        engine: The model.
+        layer: Whose hidden states replace the last block's output.
+        transform: Applied to them first. From and to [..., width], on the model's device.
+    """
+    pending: list[Tensor] = []
+
+    def keep(states: Tensor) -> Tensor:
+        pending[:] = [states.clone()]  # A later block may add to them in place.
+        return states
+
+    def substitute(states: Tensor) -> Tensor:
+        return (transform(pending.pop()) if transform else pending.pop()).to(states)
+
+    with (
+        _editing(engine, engine.config.num_hidden_layers, substitute),
+        _editing(engine, layer, keep),
+    ):
+        yield
+
+
+@torch.no_grad()
+def head_logits(engine: Engine, states: Tensor) -> Tensor:
+    """The logit lens on stored states [count, width]: logits [count, vocabulary], on the CPU."""
+    tokens = engine.runner.tensor([[0]] * len(states))
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    with _editing(engine, engine.config.num_hidden_layers, states[:, None].to):
+        return engine.runner.run(inputs, list(range(len(states))))[0].cpu()
+
+
+def steered(
+    engine: Engine, layer: int, vector: Tensor, *, scored_only: bool = False
+) -> AbstractContextManager[None]:
+    """The model with a vector [width] added to a layer's output.
+
+    It is added at every position, or with `scored_only` where an answer's token is predicted.
+    Examples of one call that share a prefix also share what is added within it.
+    """
+
+    def add(states: Tensor) -> Tensor:
+        flat = states.flatten(0, 1).clone()
+        flat[engine.runner.scored if scored_only else slice(None)] += vector.to(flat)
+        return flat.view_as(states)
+
+    return _editing(engine, layer, add)
+
+
+@torch.no_grad()
+def log_probabilities(
+    engine: Engine, examples: Sequence[TokenizedExample]
+) -> Iterator[tuple[int, Tensor]]:
+    """Each example's index and whole distributions [targets, vocabulary], in no set order."""
+    for batch in engine.runner.batches([example.tokens for example in examples]):
+        indices = {i: [path[p] for p in examples[i].positions] for i, path in batch.paths.items()}
+        scored = sorted(set().union(*indices.values()))
+        rows = {index: row for row, index in enumerate(scored)}
+        distributions = engine.runner.run(batch.inputs, scored)[0].log_softmax(-1)
+        for number, example_indices in indices.items():
+            yield number, distributions[[rows[index] for index in example_indices]]
+
+
+@contextmanager
+def observing(
+    engine: Engine, names: Iterable[str], observe: Callable[[str, Tensor, Tensor], Tensor | None]
+) -> Iterator[None]:
+    """Call `observe(name, input, output)` whenever the module of a named weight has run.
+
+    A tensor that it returns replaces the output. Modules with several outputs are passed over.
+    """
+
+    def hook(name: str, module: Any, arguments: tuple[Tensor, ...], output: Any) -> Tensor | None:
+        return observe(name, arguments[0], output) if isinstance(output, Tensor) else None
+
+    with ExitStack() as hooks:
+        for name in names:
+            hooks.enter_context(_module_of(engine, name).register_forward_hook(partial(hook, name)))
+        yield
+
+
+def token_owners(engine: Engine, examples: Sequence[TokenizedExample]) -> Iterator[Tensor]:
+    """For each call of `Engine.score_batches`, [examples, tokens]: 1 where a token is theirs."""
+    for batch in engine.runner.batches([example.tokens for example in examples]):
+        owners = torch.zeros(len(batch.paths), batch.inputs["input_ids"].numel())
+        for row, path in enumerate(batch.paths.values()):
+            owners[row, path] = 1
+        yield owners
+
+
+def _module_of(engine: Engine, weight_name: str) -> Any:
+    return engine.model.get_submodule(weight_name.rpartition(".")[0])
+
+
+def _blocks(engine: Engine) -> Any:
+    lists = (module for module in engine.model.modules() if isinstance(module, torch.nn.ModuleList))
+    return next(
+        (blocks for blocks in lists if len(blocks) == engine.config.num_hidden_layers), None
+    )
+
+
+@contextmanager
+def _editing(engine: Engine, layer: int, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Edit a layer's hidden states, ahead of earlier hooks such as those that record them."""
+    if (blocks := _blocks(engine)) is None:
+        raise InputError(f"found no list of blocks in this {type(engine.model).__name__}")
+    if not 0 <= layer <= len(blocks):
+        raise InputError(f"this model has layers 0 to {len(blocks)}, and no layer {layer}")
+
+    def hook(*arguments: Any) -> Any:
+        values = arguments[-1]  # The first block's arguments, or a block's output.
+        return (edit(values[0]), *values[1:]) if isinstance(values, tuple) else edit(values)
+
+    register = (
+        blocks[layer - 1].register_forward_hook if layer else blocks[0].register_forward_pre_hook
+    )
+    with register(hook, prepend=True):
+        yield
