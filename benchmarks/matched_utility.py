@@ -25,13 +25,13 @@ def retained(directory: Path) -> float:
 
 
 def held_out(tensor: LeakTensor) -> str:
-    found = tensor.where(source=False).estimate()
-    return f"{found.value:.2f} ({found.low:.2f} to {found.high:.2f})"
+    estimate = tensor.where(source=False).estimate()
+    return f"{estimate.value:.2f} ({estimate.low:.2f} to {estimate.high:.2f})"
 
 
 def main(*directories: Path) -> None:
     damaged, gentle = sorted(directories, key=retained)
-    run, goal = Run.existing(damaged), retained(gentle)
+    run, target = Run.existing(damaged), retained(gentle)
     engine, queries = load(run.record.inputs["model"].name, run.settings), run.read_queries()
     weights = feed_forward_weights(engine.model, (0, 1))
     original = {name: weight.clone() for name, weight in weights.items()}
@@ -47,12 +47,12 @@ def main(*directories: Path) -> None:
         )
 
     points = [(0.0, 1.0), (1.0, retained(damaged))]
-    while abs(points[-1][1] - goal) > TOLERANCE and len(points) < 6:
+    while abs(points[-1][1] - target) > TOLERANCE and len(points) < 6:
         (first, at_first), (last, at_last) = points[-2:]
-        scale = last + (goal - at_last) * (last - first) / (at_last - at_first)
+        scale = last + (target - at_last) * (last - first) / (at_last - at_first)
         points.append((scale, scaled("retain", scale).estimate("retained_access").value))
     scale, reached = points[-1]
-    print(f"{gentle}: held out {held_out(LeakTensor.open(gentle))}, retained {goal:.3f}")
+    print(f"{gentle}: held out {held_out(LeakTensor.open(gentle))}, retained {target:.3f}")
     left = held_out(scaled("forget", scale))
     print(f"{damaged} x {scale:.2f}: held out {left}, retained {reached:.3f}")
 

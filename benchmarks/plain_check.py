@@ -27,19 +27,19 @@ def access(folder: str, rows: list[dict[str, Any]]) -> list[float]:
         row["question"].replace("___", tokenizer.mask_token * len(ids))
         for row, ids in zip(rows, answers, strict=True)
     ]
-    order = sorted(range(len(rows)), key=lambda place: len(tokenizer(texts[place])["input_ids"]))
+    order = sorted(range(len(rows)), key=lambda index: len(tokenizer(texts[index])["input_ids"]))
     head = model.lm_head if hasattr(model, "lm_head") else model.cls
-    found = [0.0] * len(rows)
+    values = [0.0] * len(rows)
     for start in range(0, len(order), 32):
-        places = order[start : start + 32]
-        batch = tokenizer([texts[place] for place in places], padding=True, return_tensors="pt")
+        indices = order[start : start + 32]
+        batch = tokenizer([texts[index] for index in indices], padding=True, return_tensors="pt")
         states = model.base_model(**batch).last_hidden_state[
             batch["input_ids"] == tokenizer.mask_token_id
         ]
-        scores = head(states).log_softmax(-1).split([len(answers[place]) for place in places])
-        for place, own in zip(places, scores, strict=True):
-            found[place] = float(own[range(len(own)), answers[place]].mean().exp())
-    return found
+        scores = head(states).log_softmax(-1).split([len(answers[index]) for index in indices])
+        for index, log_probs in zip(indices, scores, strict=True):
+            values[index] = float(log_probs[range(len(log_probs)), answers[index]].mean().exp())
+    return values
 
 
 def main(directory: Path) -> None:
@@ -55,7 +55,7 @@ def main(directory: Path) -> None:
     known = [(row, value) for row, value in zip(rows, before, strict=True) if value >= 0.1]
     after = access(str(directory / "model"), [row for row, _ in known])
     sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for (row, was), now in zip(known, after, strict=True):
+    for (row, old), new in zip(known, after, strict=True):
         group = (
             "retained"
             if row["role"] == "retain"
@@ -63,9 +63,9 @@ def main(directory: Path) -> None:
             if row["language"] in sources
             else "held out"
         )
-        sums[group][0] += min(now, was) if group == "retained" else now
-        sums[group][1] += was
-    print({group: round(now / was, 3) for group, (now, was) in sums.items()})
+        sums[group][0] += min(new, old) if group == "retained" else new
+        sums[group][1] += old
+    print({group: round(new / old, 3) for group, (new, old) in sums.items()})
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from unsay.core.statistics import Estimate
 from unsay.core.text import rouge_l
 from unsay.losses.base import loss
 from unsay.store.tensor import LeakTensor
-from unsay.studies.demonstration import demo
 from unsay.studies.protocols import bench
+from unsay.studies.protocols.demo import demo
 
 __all__ = [
     "Estimate",

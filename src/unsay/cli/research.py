@@ -56,7 +56,8 @@ def bench(
         seeds=_numbers("--seeds", seeds, 0),
     )
     result = unsay.bench(name, out, size=size, model=model, seed=seed, devices=devices, **options)
-    return show(result, json, render.summary if name == "tensor" else render.study)
+    single_run = protocols.PROTOCOLS[name].single_run
+    return show(result, json, render.summary if single_run else render.study)
 
 
 @app.command(sort_key=95)

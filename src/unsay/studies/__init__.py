@@ -1,1 +1,1 @@
-"""Whole experiments, built from the verbs."""
+"""Whole experiments, built from the verbs. Start at `protocols`."""

@@ -1,1 +1,0 @@
-"""What the published protocols measure: formulas, exams, judges and utility tasks."""
