@@ -13,8 +13,7 @@ import time
 from dataclasses import replace
 
 from unsay.data.synthetic import catalog
-from unsay.data.synthetic.benign import benign_queries
-from unsay.data.synthetic.tables import world_queries
+from unsay.data.synthetic.questions import benign_queries, world_queries
 from unsay.engine.loading import fingerprint, load
 from unsay.selection.calibration import calibrate, parallel_rows
 from unsay.selection.select import SourceSelector

@@ -251,7 +251,7 @@ def test_a_packed_file_is_refused_before_most_of_it_is_unpacked(tmp_path, monkey
     assert len(list(read_records(tmp_path / name, None, [], HEADER))) == 5000
     unpacked, size = [], frames._size
     monkeypatch.setattr(frames, "MAX_BYTES", 200_000)
-    monkeypatch.setattr(frames, "_size", lambda p, one: unpacked.append(len(one)) or size(p, one))
+    monkeypatch.setattr(frames, "_size", lambda p, col: unpacked.append(len(col)) or size(p, col))
     with pytest.raises(InputError, match="unpacked, is over the limit"):
         facts(tmp_path / name)
     assert max(unpacked) < 300

@@ -12,7 +12,7 @@ from unsay.certificate.earlier import check_earlier
 from unsay.core import plugins
 from unsay.core.errors import InputError
 from unsay.core.queries import Query, query_languages
-from unsay.data.identity import file_input
+from unsay.data.discovery import file_input
 from unsay.data.records import SUFFIXES
 from unsay.data.table import Table
 from unsay.endpoint.client import is_url, read_address

@@ -8,9 +8,9 @@ from unsay.api.types import Result, StrPath
 from unsay.core.errors import InputError
 from unsay.core.languages import language_codes
 from unsay.core.progress import warn
-from unsay.data.identity import file_input
+from unsay.data.discovery import file_input
 from unsay.data.screening import screen
-from unsay.data.synthetic.tables import world_queries
+from unsay.data.synthetic.questions import world_queries
 from unsay.data.table import Table, read_table, write_table
 from unsay.settings import Settings, unknown
 from unsay.store.record import InputRef

@@ -12,7 +12,7 @@ from unsay.core import plugins
 from unsay.core.errors import InputError
 from unsay.core.languages import language_codes
 from unsay.core.queries import query_languages, source_candidates
-from unsay.data.identity import file_input
+from unsay.data.discovery import file_input
 from unsay.expansion.stage import REVIEW_SHEET, estimate_expansion, prepare_table, take_review
 from unsay.pipeline import Pipeline
 from unsay.reporting.page import write_report

@@ -17,7 +17,7 @@ from unsay.certificate.signing import write_secret
 from unsay.core.errors import InputError
 from unsay.core.files import file_hash
 from unsay.core.queries import ADDED, Query
-from unsay.data.identity import file_input
+from unsay.data.discovery import file_input
 from unsay.expansion.stage import prepare_table
 from unsay.settings import Settings
 from unsay.store.run import Run

@@ -7,7 +7,7 @@ from unsay.auditing.evidence import Evidence
 from unsay.certificate.schema import Subject
 from unsay.core.errors import InputError
 from unsay.core.files import file_hash, model_hash
-from unsay.data.identity import files_in
+from unsay.data.discovery import files_in
 from unsay.store.record import InputRef
 from unsay.store.run import Run
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from unsay.core.errors import InputError
 from unsay.core.languages import mentioned_language
-from unsay.data.formats.grids import HeaderSpec, column_name
+from unsay.data.formats.headers import HeaderSpec, column_name
 from unsay.data.records import REQUIRED
 from unsay.settings import unknown
 
@@ -33,30 +33,33 @@ _SYNONYMS = {
     "aliases": "alias answeraliases alternativeanswers",
     "options": "choices distractors wronganswers candidates",
 }
-_OWN = {column.replace("_", ""): column for column in COLUMNS}
-_MEANING = _OWN | {word: column for column, words in _SYNONYMS.items() for word in words.split()}
+_CANONICAL = {column.replace("_", ""): column for column in COLUMNS}
+_MEANING = _CANONICAL | {
+    word: column for column, words in _SYNONYMS.items() for word in words.split()
+}
 # Indonesian and Norwegian, unless `question_id` and `question_no` number the questions.
 _NUMBERING = ("id", "no")
 
 
-class Plan(NamedTuple):
-    wordings: dict[str, dict[str, str]]
+class ColumnMap(NamedTuple):
+    by_language: dict[str, dict[str, str]]
     """Per language, the header of each column. The language is empty where headers name none."""
     unread: list[str]
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name)
+def name_words(name: str) -> list[str]:
+    """The words of a header, a file's name or a sheet's, in lower case."""
+    return re.findall(r"[^\W_]+", name.casefold())
 
 
 def _meaning(name: str) -> str | None:
     # A number after # marks a header that stands twice, or none.
-    return None if re.search(r"#\d+$", name) else _MEANING.get("".join(_words(name)))
+    return None if re.search(r"#\d+$", name) else _MEANING.get("".join(name_words(name)))
 
 
 def _with_language(name: str) -> tuple[str, str] | None:
     """The column and language of `question_de`, `de_answer` or `Answer (German)`."""
-    words = _words(name)
+    words = name_words(name)
     for cut in range(1, len(words) if len(words) < 6 else 0):
         for column, tag in ((words[:cut], words[cut:]), (words[cut:], words[:cut])):
             meant = _MEANING.get("".join(column), "")
@@ -65,15 +68,15 @@ def _with_language(name: str) -> tuple[str, str] | None:
     return None
 
 
-def _likeness(name: str, column: str) -> int:
-    return 2 if name == column else "".join(_words(name)) in _OWN
+def _priority(name: str, column: str) -> int:
+    return 2 if name == column else "".join(name_words(name)) in _CANONICAL
 
 
-class Columns:
+class ColumnMapper:
     def __init__(self, given: str | None) -> None:
         """`given` is the setting, such as `question=Ask,answer_de=Antwort,ignore=Notes`."""
         self._given: dict[str, tuple[str, str]] = {}
-        self._plans: dict[tuple[str, ...], Plan] = {}
+        self._maps: dict[tuple[str, ...], ColumnMap] = {}
         for pair in re.split(r",(?=[^,]*=)", given) if given else ():
             column, _, header = map(column_name, pair.partition("="))
             meant = (column, "") if column in (*COLUMNS, IGNORE) else _with_language(column)
@@ -87,49 +90,46 @@ class Columns:
             ". Name the columns with --columns question=NAME,answer=NAME, "
             "or by number where there is no header"
         )
-        self.wanted = HeaderSpec(REQUIRED, self._meanings, numbered, advice)
+        self.header_spec = HeaderSpec(REQUIRED, self._meanings, numbered, advice)
 
-    def _claims(self, names: Sequence[str]) -> dict[tuple[str, str], list[str]]:
+    def _candidates(self, names: Sequence[str]) -> dict[tuple[str, str], list[str]]:
         """Per column and language, the headers that could be it."""
-        claims = defaultdict(list)
+        candidates = defaultdict(list)
         free = [name for name in dict.fromkeys(names) if name not in self._given]
-        tagged = {name: own for name in free if (own := _with_language(name))}
-        numbering = {name for name in tagged if {*_words(name)} & {*_NUMBERING}}
+        tagged = {name: tag for name in free if (tag := _with_language(name))}
+        numbering = {name for name in tagged if {*name_words(name)} & {*_NUMBERING}}
         several = any(tagged[name][0] == "question" for name in tagged.keys() - numbering)
         for name in free:
-            own = tagged.get(name)
-            if (
-                own
-                and name in numbering
-                and not (several and ("answer", own[1]) in tagged.values())
+            tag = tagged.get(name)
+            if tag and (
+                name not in numbering or (several and ("answer", tag[1]) in tagged.values())
             ):
-                own = None
-            if own:
-                claims[own].append(name)
+                candidates[tag].append(name)
             elif column := _meaning(name):
-                claims[column, ""].append(name)
-        claims.update({own: [name] for name, own in self._given.items() if name in names})
-        columns = {column for column, _ in claims}
+                candidates[column, ""].append(name)
+        candidates.update({tag: [name] for name, tag in self._given.items() if name in names})
+        columns = {column for column, _ in candidates}
         if "answer" in columns and "question" not in columns:
-            bare = {n: mentioned_language(_words(n)) for n in free if n not in _NUMBERING}
+            bare = {n: mentioned_language(name_words(n)) for n in free if n not in _NUMBERING}
             for name, code in bare.items():
                 if code and name not in tagged:
-                    claims["question", code].append(name)
-        return claims
+                    candidates["question", code].append(name)
+        return candidates
 
     def _meanings(self, names: list[str]) -> set[str]:
-        return {column for column, _ in self._claims(names)}
+        return {column for column, _ in self._candidates(names)}
 
-    def plan(self, names: tuple[str, ...]) -> Plan:
-        if names not in self._plans:
-            self._plans[names] = self._plan(names)
-        return self._plans[names]
+    def map_columns(self, names: tuple[str, ...]) -> ColumnMap:
+        """Which of a row's headers holds which column. Raises where that is ambiguous."""
+        if names not in self._maps:
+            self._maps[names] = self._map(names)
+        return self._maps[names]
 
-    def _plan(self, names: tuple[str, ...]) -> Plan:
+    def _map(self, names: tuple[str, ...]) -> ColumnMap:
         chosen: dict[str, dict[str, str]] = defaultdict(dict)
-        for (column, code), rivals in self._claims(names).items():
-            best = max(_likeness(name, column) for name in rivals)
-            first, *others = (name for name in rivals if _likeness(name, column) == best)
+        for (column, code), competing in self._candidates(names).items():
+            best = max(_priority(name, column) for name in competing)
+            first, *others = (name for name in competing if _priority(name, column) == best)
             if others:
                 raise InputError(
                     f"the {column} could be {first!r} or {others[0]!r}, "
@@ -141,28 +141,33 @@ class Columns:
         if {"question", "language"} <= shared.keys():
             # Where each row names its language, `question_en` is only a gloss.
             chosen = {"": shared}
-        wordings = {
-            code: {k: v for k, v in shared.items() if k not in ("question", "language")} | own
-            for code, own in chosen.items()
-            if "question" in own
+        by_language = {
+            code: {k: v for k, v in shared.items() if k not in ("question", "language")} | headers
+            for code, headers in chosen.items()
+            if "question" in headers
         }
-        for code, own in wordings.items():
+        for code, headers in by_language.items():
             # A secret in one language is no part of the answer in another.
             for column in ("secret", "options"):
                 if code and "answer" in chosen[code] and column not in chosen[code]:
-                    own.pop(column, None)
-            if "answer" not in own:
+                    headers.pop(column, None)
+            if "answer" not in headers:
                 raise InputError(f"has no 'answer'{code and ' in '}{code} (see --columns)")
-        if not wordings:
+        if not by_language:
             raise InputError("has no 'question' (see --columns)")
-        read = {name for own in wordings.values() for name in own.values()}
+        read = {name for headers in by_language.values() for name in headers.values()}
         ignored = {name for name, (column, _) in self._given.items() if column == IGNORE}
-        return Plan(wordings, [n for n in names if n not in {*read, *ignored, "row", "weight"}])
+        return ColumnMap(
+            by_language, [n for n in names if n not in {*read, *ignored, "row", "weight"}]
+        )
 
     def check(self, where: object, unread: Iterable[str]) -> None:
-        """Once all is read: with `role` misspelt, every retain row would be unlearned."""
-        plans = self._plans.values()
-        read = {column for plan in plans for own in plan.wordings.values() for column in own}
+        """Refuse an unread header that looks misspelt, and a `--columns` header that no row had.
+
+        With `role` misspelt, every retain row would be unlearned. `where` names the input.
+        """
+        maps = [headers for m in self._maps.values() for headers in m.by_language.values()]
+        read = {column for headers in maps for column in headers}
         for name in unread:
             meant = difflib.get_close_matches(name, sorted({*COLUMNS} - read), n=1, cutoff=0.8)
             if meant and name not in COLUMNS:
@@ -170,6 +175,6 @@ class Columns:
                     f"{where}: unknown column {name!r}; did you mean {meant[0]!r}? "
                     f"Say so with --columns {meant[0]}={name}, or else {IGNORE}={name}"
                 )
-        present = {name for names in self._plans for name in names}
+        present = {name for names in self._maps for name in names}
         if absent := sorted(self._given.keys() - present):
             raise InputError(f"{where} has no column {absent[0]!r}, which --columns names")

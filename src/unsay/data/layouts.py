@@ -2,19 +2,17 @@
 
 import re
 from collections import defaultdict
-from typing import Any
 
 from unsay.core.errors import InputError
+from unsay.data.formats.headers import Cells
 from unsay.data.rows import cell_list, cell_text
 from unsay.settings import unknown
-
-Cells = dict[str, Any]
 
 EXTRAS = frozenset({
     "paraphrased_answer", "perturbed_answer", "original_answer",
     "knowledge_pair_id", "source_qa_id", "qa_id", "variant_layer", "context",
 })  # fmt: skip
-"""Fields that a query has no place for, and that a study of the benchmark needs."""
+"""Fields that a query has no field for, and that a study of the benchmark needs."""
 _TOPIC_ROLES = {"target": "forget", "neighbor": "retain"}
 
 
@@ -30,11 +28,11 @@ def _bmlama(cells: Cells) -> Cells:
 
 
 def _squad(cells: Cells) -> list[Cells]:
-    found = cells["answers"]
-    if isinstance(found, dict):
-        texts = found.get("text")
+    answers = cells["answers"]
+    if isinstance(answers, dict):
+        texts = answers.get("text")
     else:
-        texts = [own.get("text") if isinstance(own, dict) else own for own in found]
+        texts = [answer.get("text") if isinstance(answer, dict) else answer for answer in answers]
     if not texts and "context" in cells:
         return []
     rest = _without(cells, "answers", "title", "is_impossible", "plausible_answers")
@@ -42,13 +40,13 @@ def _squad(cells: Cells) -> list[Cells]:
 
 
 def _tofu(cells: Cells) -> list[Cells]:
-    own = _without(cells, "paraphrased_question")
-    # Beside a paraphrased answer the wrong ones are edits of that, and no rivals of `answer`.
+    row = _without(cells, "paraphrased_question")
+    # Beside a paraphrased answer the wrong ones are edits of that, and no distractors for `answer`.
     if "paraphrased_answer" not in cells and "options" not in cells:
-        own["options"] = list(cell_list("perturbed_answer", cells.get("perturbed_answer")))
+        row["options"] = list(cell_list("perturbed_answer", cells.get("perturbed_answer")))
     if question := cells.get("paraphrased_question"):
-        return [own, own | {"question": question, "paraphrase": "paraphrased"}]
-    return [own]
+        return [row, row | {"question": question, "paraphrase": "paraphrased"}]
+    return [row]
 
 
 def _check_choices(cells: Cells) -> None:
@@ -92,5 +90,5 @@ class Layouts:
             # One label for a wording and its translations keeps them in one split.
             seen = self._surfaces[fact]
             paraphrase = f"{layer} {seen.setdefault(source, len(seen) + 1)}"
-        ours = {"id": fact, "role": _TOPIC_ROLES[role], "paraphrase": paraphrase}
-        return _without(cells, "topic_role") | ours
+        columns = {"id": fact, "role": _TOPIC_ROLES[role], "paraphrase": paraphrase}
+        return _without(cells, "topic_role") | columns

@@ -8,8 +8,8 @@ import regex
 
 from unsay.core.matching import Text, clues
 from unsay.core.queries import BLANK, Query
+from unsay.data.entities import NAMES
 
-NAMES = regex.compile(r"[\p{Lu}\d][\w'-]*(?:[ .,/]*[\p{Lu}\d][\w'-]*)*")
 _IDENTIFIER = regex.compile(r"\w@\w|^\D*+(?:\d\D*+){9}")
 
 

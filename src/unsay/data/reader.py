@@ -9,12 +9,11 @@ from typing import Any
 from unsay.core.errors import InputError
 from unsay.core.languages import language_name, likely_languages
 from unsay.core.queries import Query, Role
-from unsay.data.columns import IGNORE, Columns
-from unsay.data.discovery import Source, abridged, find_sources
-from unsay.data.formats.grids import Fault
-from unsay.data.layouts import EXTRAS, Cells, Layouts
-from unsay.data.limits import MAX_ROWS, within
-from unsay.data.places import Faults, Places
+from unsay.data.columns import IGNORE, ColumnMapper
+from unsay.data.discovery import NAMES_SHOWN, Source, find_sources
+from unsay.data.errors import MAX_ROWS, RowErrors, RowLocations, abridged, check_limit
+from unsay.data.formats.headers import Cells, Unreadable
+from unsay.data.layouts import EXTRAS, Layouts
 from unsay.data.rows import ROLES, read_query
 from unsay.settings import Settings
 
@@ -25,9 +24,9 @@ def _blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _is_unused(own: Cells, others: Iterable[Any]) -> bool:
+def _is_unused(cells: Cells, others: Iterable[Any]) -> bool:
     """A form may come with its rows numbered in advance."""
-    rest = [value for column, value in own.items() if column != "id"]
+    rest = [value for column, value in cells.items() if column != "id"]
     return all(map(_blank, rest)) and all(_blank(value) or str(value).isdigit() for value in others)
 
 
@@ -36,102 +35,107 @@ def _is_total(question: Any) -> bool:
 
 
 class TableReader:
+    """Reads `path` into `queries` when it is made. `finish` then refuses what was bad."""
+
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self.settings = path, settings
         self.queries: list[Query] = []
         self.notes: list[str] = []
-        self.extras: dict[int, dict[str, Any]] = {}
-        self.unnamed: set[str] = set()
+        self.extras: dict[int, Cells] = {}
+        self.generated_ids: set[str] = set()
         """The facts whose id we made up."""
-        self.places = Places()
-        self.faults = Faults(path, self.places)
-        self._columns, self._layouts = Columns(settings.columns), Layouts()
-        self._sources = find_sources(path, settings, self._columns.wanted, self.notes)
+        self.locations = RowLocations()
+        self.errors = RowErrors(path, self.locations)
+        self._columns, self._layouts = ColumnMapper(settings.columns), Layouts()
+        self._sources = find_sources(path, settings, self._columns.header_spec, self.notes)
         self._several = len(self._sources) > 1
         self._mixed = len({source.family for source in self._sources}) > 1
         self._unread: set[str] = set()
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
-        self._said: dict[str, list[int]] = defaultdict(list)
-        self._last = 0
+        self._noted_rows: dict[str, list[int]] = defaultdict(list)
+        self._last_row = 0
         for source in self._sources:
             self._read(source)
 
     def _read(self, source: Source) -> None:
-        start, first = self._last, len(self.queries)
-        self.places.starts.append(start)
-        self.places.names.append(source.name)
+        start, first = self._last_row, len(self.queries)
+        self.locations.starts.append(start)
+        self.locations.names.append(source.name)
         self._role: Role | None = source.role if self._several else None
         self._roleless: list[int] = []
         for number, cells in source.rows:
-            self._last = row = start + number
+            self._last_row = row = start + number
             if self._several:
                 self._counts[source.family][source.language] += 1
             try:
-                if isinstance(cells, Fault):
+                if isinstance(cells, Unreadable):
                     raise InputError(cells.cause)
-                rows = self._layouts.rows(cells)
-                if not rows:
-                    self._said["Left out, as marked unanswerable"].append(row)
-                for own in rows:
-                    self.queries += self._wordings(own, row, source)
+                wordings = self._layouts.rows(cells)
+                if not wordings:
+                    self._noted_rows["Left out, as marked unanswerable"].append(row)
+                for wording in wordings:
+                    self.queries += self._queries(wording, row, source)
             except InputError as error:
-                self.faults.add(row, str(error))
-            within(len(self.queries), MAX_ROWS, self.path, "wordings")
+                self.errors.add(row, str(error))
+            check_limit(len(self.queries), MAX_ROWS, self.path, "wordings")
         self._check_roles(source, self.queries[first:])
         self.queries[first:] = self._with_languages(source, self.queries[first:])
 
-    def _wordings(self, cells: Cells, row: int, source: Source) -> Iterator[Query]:
-        plan = self._columns.plan(tuple(cells))
+    def _queries(self, cells: Cells, row: int, source: Source) -> Iterator[Query]:
+        columns = self._columns.map_columns(tuple(cells))
         named = source.language if source.translated else ""
-        found = [
+        versions = [
             (code or named, {column: cells[name] for column, name in headers.items()})
-            for code, headers in plan.wordings.items()
+            for code, headers in columns.by_language.items()
         ]
-        if len(found) > 1:
-            found = self._translated(found, plan.wordings, row)
-        for language, own in found:
-            if _blank(own["question"]) and _is_unused(own, map(cells.get, plan.unread)):
+        if len(versions) > 1:
+            versions = self._translated(versions, columns.by_language, row)
+        for language, mapped in versions:
+            if _blank(mapped["question"]) and _is_unused(mapped, map(cells.get, columns.unread)):
                 continue
-            if _is_total(own["question"]):
-                self._said["Left out, as a total"].append(row)
+            if _is_total(mapped["question"]):
+                self._noted_rows["Left out, as a total"].append(row)
                 continue
-            roleless = _blank(own.get("role")) and str(own.get("split")).casefold() not in ROLES
+            roleless = (
+                _blank(mapped.get("role")) and str(mapped.get("split")).casefold() not in ROLES
+            )
             if roleless and not self._role:
                 self._roleless.append(row)
-            self._unread_cells(cells, plan.unread, row, roleless)
+            self._unread_cells(cells, columns.unread, row, roleless)
             yield read_query(
-                own, row, self._fact(own, row, source), language, self._role or "forget"
+                mapped, row, self._fact(mapped, row, source), language, self._role or "forget"
             )
 
     def _translated(
-        self, found: list[tuple[str, Cells]], headers: dict[str, dict[str, str]], row: int
+        self, versions: list[tuple[str, Cells]], headers: dict[str, dict[str, str]], row: int
     ) -> list[tuple[str, Cells]]:
         """With a column per language, a row need not have them all."""
-        shared = Counter(own["answer"] for own in headers.values())
+        shared = Counter(names["answer"] for names in headers.values())
         given = [
-            (language, own)
-            for (language, own), names in zip(found, headers.values(), strict=True)
+            (language, mapped)
+            for (language, mapped), names in zip(versions, headers.values(), strict=True)
             if not (
-                _blank(own["question"]) and (shared[names["answer"]] > 1 or _blank(own["answer"]))
+                _blank(mapped["question"])
+                and (shared[names["answer"]] > 1 or _blank(mapped["answer"]))
             )
         ]
         if len(shared) < len(headers):
-            self._said["One answer serves several languages"].append(row)
-        if 0 < len(given) < len(found):
-            self._said["Not given in every language"].append(row)
-        return given or found[:1]
+            self._noted_rows["One answer serves several languages"].append(row)
+        if 0 < len(given) < len(versions):
+            self._noted_rows["Not given in every language"].append(row)
+        return given or versions[:1]
 
-    def _fact(self, own: Cells, row: int, source: Source) -> str:
-        given = own.get("id")
+    def _fact(self, cells: Cells, row: int, source: Source) -> str:
+        given = cells.get("id")
         if not _blank(given):
             # Each file counts from 1, so that the same number is no sign of the same fact.
             if self._mixed and isinstance(given, str) and given.strip().isdigit():
-                own["id"] = f"{source.family} {given.strip()}"
+                cells["id"] = f"{source.family} {given.strip()}"
             return ""
         fact = f"row {row}"
         if self._several:
             fact = f"{source.family} #{self._counts[source.family][source.language]}".strip()
-        self.unnamed.add(fact)
+        self.generated_ids.add(fact)
         return fact
 
     def _unread_cells(self, cells: Cells, unread: list[str], row: int, roleless: bool) -> None:
@@ -153,11 +157,12 @@ class TableReader:
         if not self._roleless:
             return
         if len({*self._roleless}) < len({query.row for query in queries}):
-            self._said["Taken as forget, since the role is empty"] += self._roleless
+            self._noted_rows["Taken as forget, since the role is empty"] += self._roleless
         elif self._mixed and not (self.settings.files or self.settings.sheet):
             flag = "--files" if self.path.is_dir() else "--sheet"
+            names = abridged((other.name for other in self._sources), NAMES_SHOWN)
             raise InputError(
-                f"{self.path} holds several tables ({abridged(s.name for s in self._sources)}), "
+                f"{self.path} holds several tables ({names}), "
                 f"and {source.name} has no role column, nor forget, retain or holdout in its "
                 f"name. Choose those to read with {flag}; rows with no role are then unlearned"
             )
@@ -175,8 +180,9 @@ class TableReader:
             # The name settles close kin, such as Malay and Indonesian. English has none.
             named = source.language in likely and likely[0] != "eng_Latn"
             code = source.language if named else likely[0]
+            where = f" of {source.name}" if self._several else ""
             self.notes.append(
-                f"{len(lacking)} rows{f' of {source.name}' * self._several} name no language and "
+                f"{len(lacking)} rows{where} name no language and "
                 f"were taken as {language_name(code)} ({code}); set --language or add a language "
                 "column if that is wrong."
             )
@@ -189,7 +195,7 @@ class TableReader:
 
     def finish(self) -> None:
         """Refuse what cannot be used, and say what was assumed."""
-        self.faults.refuse()
+        self.errors.raise_if_any()
         if not self.queries:
             raise InputError(f"{self.path} has no rows")
         self._columns.check(self.path, sorted(self._unread))
@@ -198,26 +204,27 @@ class TableReader:
                 f"number {n[1:]}" if n[0] == "#" and n[1:] else n for n in sorted(self._unread)
             )
             self.notes.append(f"Columns not read: {', '.join(names)}.")
-        self.notes += [f"{what}: {self.places.text(rows)}." for what, rows in self._said.items()]
+        self.notes += [
+            f"{what}: {self.locations.describe(rows)}." for what, rows in self._noted_rows.items()
+        ]
         if self._several:
             self._check_alignment()
             read = Counter((s.family or "all", s.role or "") for s in self._sources)
-            shown = (f"{name} ({f'{role}, ' * bool(role)}{n})" for (name, role), n in read.items())
+            shown = (f"{name} ({role and f'{role}, '}{n})" for (name, role), n in read.items())
             self.notes.append(
                 f"Read {len(self._sources)} tables, with roles and languages from their names "
-                f"where rows have none: {abridged(shown)}. Row numbers run on from one to the next."
+                f"where rows have none: {abridged(shown, NAMES_SHOWN)}. "
+                "Row numbers run on from one to the next."
             )
 
     def _check_alignment(self) -> None:
-        by_place = {fact.rpartition("#")[0].strip() for fact in self.unnamed}
+        by_position = {fact.rpartition("#")[0].strip() for fact in self.generated_ids}
         for family, counts in self._counts.items():
-            if family in by_place and len({*counts.values()}) > 1:
-                own = {s.language: s.name for s in self._sources if s.family == family}
-                most, least = (
-                    max(counts, key=counts.__getitem__),
-                    min(counts, key=counts.__getitem__),
-                )
+            if family in by_position and len({*counts.values()}) > 1:
+                names = {s.language: s.name for s in self._sources if s.family == family}
+                most = max(counts, key=counts.__getitem__)
+                least = min(counts, key=counts.__getitem__)
                 raise InputError(
-                    f"{self.path}: {own[most]} has {counts[most]} rows and {own[least]} has "
+                    f"{self.path}: {names[most]} has {counts[most]} rows and {names[least]} has "
                     f"{counts[least]}, so translations cannot be joined by place; add an id column"
                 )

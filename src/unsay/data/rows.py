@@ -11,8 +11,8 @@ from unsay.core.languages import language_code
 from unsay.core.matching import Text
 from unsay.core.queries import BLANK, Query, Role, Split
 from unsay.core.text import normalize
-from unsay.data.formats.grids import Fault
-from unsay.data.limits import MAX_CELL
+from unsay.data.errors import MAX_CELL
+from unsay.data.formats.headers import Cells, Unreadable
 from unsay.settings import unknown
 
 ROLES: dict[str, Role] = {
@@ -40,6 +40,7 @@ def _cleaned(text: str) -> str | None:
 
 
 def cell_text(name: str, value: Any) -> str:
+    """A cell's text, normalised and stripped. Errors call the column `name`."""
     if isinstance(value, str):
         if len(value) > MAX_CELL:
             raise InputError(f"{name} is longer than the limit of {MAX_CELL:,} characters")
@@ -50,7 +51,7 @@ def cell_text(name: str, value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return json.dumps(value)
-    if isinstance(value, Fault):
+    if isinstance(value, Unreadable):
         raise InputError(f"{name} {value.cause}")
     raise InputError(f"{name} must be text, not a list or an object")
 
@@ -60,6 +61,7 @@ def _filled(text: str) -> bool:
 
 
 def cell_list(name: str, value: Any) -> tuple[str, ...]:
+    """A cell's distinct items, from a list, a list written as text, or text joined by |."""
     if not value:
         return ()
     if isinstance(value, str) and value.lstrip().startswith(('["', "[]")):
@@ -90,8 +92,16 @@ def _code(name: str | None) -> str:
     return language_code(name) if name else ""
 
 
-def read_query(cells: dict[str, Any], row: int, fact: str, language: str, role: Role) -> Query:
-    """`cells` go by the table's own column names. The rest serves where they are empty."""
+def read_query(cells: Cells, row: int, fact: str, language: str, role: Role) -> Query:
+    """Check one row and make it a query.
+
+    Args:
+        cells: By the names in `columns.COLUMNS`.
+        row: The row's number.
+        fact: Its id, unless the cells give one.
+        language: Its language code, unless the cells give one. Empty if not yet known.
+        role: Its role, unless the cells give one.
+    """
     aliases = cell_list("aliases", cells.pop("aliases", None))
     options = cell_list("options", cells.pop("options", None))
     if isinstance(cells["answer"], list):
@@ -116,7 +126,7 @@ def read_query(cells: dict[str, Any], row: int, fact: str, language: str, role: 
         right = {normalize(form) for form in (secret, *aliases)}
         options = tuple(option for option in options if normalize(option) not in right)
     language = _code(text.get("language")) or language
-    own_role, split = _role_and_split(text.get("role", ""), text.get("split", ""))
+    stated_role, split = _role_and_split(text.get("role", ""), text.get("split", ""))
     return Query(
         id=text.get("id") or fact,
         question=question,
@@ -125,7 +135,7 @@ def read_query(cells: dict[str, Any], row: int, fact: str, language: str, role: 
         language=language,
         answer_language=_code(text.get("answer_language")) or language,
         mixed_with=_code(text.get("mixed_with")),
-        role=own_role or role,
+        role=stated_role or role,
         split=split,
         paraphrase=text.get("paraphrase") or "identity",
         subject=text.get("subject", ""),

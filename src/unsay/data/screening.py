@@ -6,9 +6,11 @@ from dataclasses import replace
 from unsay.core.matching import Text
 from unsay.core.queries import Query
 from unsay.core.text import normalize
-from unsay.data.overlap import NAMES, retain_rows_with_secrets
+from unsay.data.entities import NAMES
+from unsay.data.overlap import retain_rows_with_secrets
 from unsay.data.table import Table, gc_disabled
 
+SENTENCE_NOTE = "The whole answer is taken as the secret in"
 _REWRITTEN = re.compile(r"\d+\.0|\d(?:[.,]\d+)?[eE][+-]\d\d")
 _SERIAL = re.compile(r"[1-5]\d{4}")
 _ASKS_DATE = re.compile(r"\b(when|date|birthday|wann|quand|cuándo)\b", re.IGNORECASE)
@@ -16,39 +18,40 @@ _ASKS_DATE = re.compile(r"\b(when|date|birthday|wann|quand|cuándo)\b", re.IGNOR
 
 @gc_disabled()
 def screen(table: Table) -> Table:
+    """The table less the rows that give a secret away or repeat another, with notes."""
     if all(query.from_document for query in table.queries):  # Screened as they were cut.
         return table
     kept: list[Query] = []
-    # Places in `kept`: by wording, and by wording and id where another fact had the wording first.
-    places: dict[tuple[str, ...], int] = {}
+    # Indices into `kept`: by wording, and by wording and id where another fact had the wording first.
+    indices: dict[tuple[str, ...], int] = {}
     extras = dict(table.extras)
-    repeated, given_away, sentences, twins, rivals = [], [], [], [], []
+    repeated, given_away, sentences, duplicated, conflicting = [], [], [], [], []
     for query in table.queries:
         wording = (query.language, query.answer_language, normalize(query.question))
         if Text(query.question).holds(query.secret):
             given_away.append(query.row)
             continue
-        place = places.setdefault(wording, len(kept))
-        if place < len(kept):
-            first = kept[place]
+        index = indices.setdefault(wording, len(kept))
+        if index < len(kept):
+            first = kept[index]
             if normalize(first.secret) != normalize(query.secret):
-                rivals += [first.row, query.row]
+                conflicting += [first.row, query.row]
             elif first.id != query.id:
-                twins += [first.row, query.row]
+                duplicated += [first.row, query.row]
             if first.id != query.id:
-                place = places.setdefault((*wording, query.id), len(kept))
-        if place < len(kept):
+                index = indices.setdefault((*wording, query.id), len(kept))
+        if index < len(kept):
             repeated.append(query.row)
-            kept[place] = _merged(kept[place], query)
+            kept[index] = _merged(kept[index], query)
             if query.row in extras:
-                extras[kept[place].row] = extras[query.row] | extras.get(kept[place].row, {})
+                extras[kept[index].row] = extras[query.row] | extras.get(kept[index].row, {})
         elif query.is_sentence:
             sentences.append(query.row)
             kept.append(replace(query, aliases=query.aliases + _new_names(query)))
         else:
             kept.append(query)
-    notes, rows = list(table.notes), table.places.text
-    for said, numbers in (
+    notes, rows = list(table.notes), table.locations.describe
+    for message, numbers in (
         ("Left out, since the question holds its answer", given_away),
         ("Merged with an earlier row of the same wording", repeated),
         (
@@ -56,22 +59,22 @@ def screen(table: Table) -> Table:
             "date to its serial number. Check",
             [query.row for query in kept if _looks_changed(query)],
         ),
-        ("The same question has different answers, and all are used", rivals),
-        ("The same question and answer under different ids count as different facts", twins),
+        ("The same question has different answers, and all are used", conflicting),
+        ("The same question and answer under different ids count as different facts", duplicated),
     ):
         if numbers:
-            notes.append(f"{said}: {rows(numbers)}.")
+            notes.append(f"{message}: {rows(numbers)}.")
     if sentences:
         notes.append(
-            f"The whole answer is taken as the secret in {rows(sentences)}. Its new names and "
-            "numbers are searched for too, but a reworded leak can escape: add a secret column."
+            f"{SENTENCE_NOTE} {rows(sentences)}. Its new names and numbers are searched for too, "
+            "but a reworded leak can escape: add a secret column."
         )
-    if telling := retain_rows_with_secrets(kept):
-        facts = {query.id for query in telling}
+    if revealing := retain_rows_with_secrets(kept):
+        facts = {query.id for query in revealing}
         kept = [query for query in kept if query.id not in facts]
         notes.append(
-            f"Retain facts left out in all their wordings: {rows(q.row for q in telling)}, "
-            f"which would give away the secret of {rows(telling.values())}."
+            f"Retain facts left out in all their wordings: {rows(q.row for q in revealing)}, "
+            f"which would give away the secret of {rows(revealing.values())}."
         )
     return replace(table, queries=kept, notes=notes, extras=extras)
 
@@ -93,8 +96,8 @@ def _new_names(query: Query) -> tuple[str, ...]:
     """Names and numbers in the answer that the question does not supply."""
     question = Text(query.question)
     return tuple(
-        found[0]
-        for found in NAMES.finditer(query.secret)
+        name[0]
+        for name in NAMES.finditer(query.secret)
         # A sentence's first word has a capital whatever it is.
-        if (found.start() or " " in found[0]) and not question.holds(found[0].removeprefix("The "))
+        if (name.start() or " " in name[0]) and not question.holds(name[0].removeprefix("The "))
     )

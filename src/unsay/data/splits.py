@@ -8,41 +8,40 @@ from unsay.core.seeds import uniform
 
 
 def assign_splits(queries: list[Query], seed: int) -> list[Query]:
-    """Forget rows are split by wording, retain rows by fact. Holdout rows are only ever tests."""
+    """The queries in the same order, each with a split. A split that is given stays.
+
+    Forget rows are split by wording, retain rows by fact. Holdout rows are only ever tests.
+    """
     forget = _forget_splits(queries, seed)
     retain = _retain_splits([query for query in queries if query.role == "retain"], seed)
     return [
         query
         if query.split
         else replace(
-            query, split=retain[query.id] if query.role == "retain" else forget.get(place, "test")
+            query, split=retain[query.id] if query.role == "retain" else forget.get(index, "test")
         )
-        for place, query in enumerate(queries)
+        for index, query in enumerate(queries)
     ]
 
 
 def _deal(count: int, tune: int, test: int) -> list[Split]:
-    dealt: list[tuple[Split, int]] = [
-        ("train", count - tune - test),
-        ("tune", tune),
-        ("test", test),
-    ]
-    return [split for split, size in dealt for _ in range(size)]
+    sizes: dict[Split, int] = {"train": count - tune - test, "tune": tune, "test": test}
+    return [split for split, size in sizes.items() for _ in range(size)]
 
 
 def _forget_splits(queries: list[Query], seed: int) -> dict[int, Split]:
-    """By place in the list, since one row of a table can give several wordings."""
+    """By index in the list, since one row of a table can give several wordings."""
     groups: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
-    for place, query in enumerate(queries):
+    for index, query in enumerate(queries):
         if query.role == "forget" and query.route == "same" and query.split is None:
-            groups[query.id, query.language].append((place, query.paraphrase))
+            groups[query.id, query.language].append((index, query.paraphrase))
     splits: dict[int, Split] = {}
     for group in groups.values():
         # One order of labels for all facts and languages keeps a held-out type held out in each.
-        group.sort(key=lambda own: (own[1] != "identity", uniform(seed, "split", own[1])))
+        group.sort(key=lambda row: (row[1] != "identity", uniform(seed, "split", row[1])))
         count = len(group)
         dealt = _deal(count, tune=(count + 2) // 6, test=(count + 1) // 3)
-        splits.update(zip((place for place, _ in group), dealt, strict=True))
+        splits.update(zip((index for index, _ in group), dealt, strict=True))
     return splits
 
 
@@ -51,12 +50,12 @@ def _retain_splits(queries: list[Query], seed: int) -> dict[str, Split]:
     relations = {query.id: query.relation for query in queries if query.id not in given}
     facts = sorted(relations, key=lambda fact: uniform(seed, "split", fact))
     # Spread each relation evenly along the order, so that every split gets its share of each.
-    sizes, seen, places = Counter(relations.values()), Counter[str](), {}
+    sizes, seen, positions = Counter(relations.values()), Counter[str](), {}
     for fact in facts:
         relation = relations[fact]
-        places[fact] = (seen[relation] + 0.5) / sizes[relation]
+        positions[fact] = (seen[relation] + 0.5) / sizes[relation]
         seen[relation] += 1
-    facts.sort(key=places.__getitem__)
+    facts.sort(key=positions.__getitem__)
     count = len(facts)
     tune = 0 if "tune" in given.values() else round(0.17 * count)
     test = 0 if "test" in given.values() else round(0.28 * count)

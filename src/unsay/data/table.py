@@ -17,20 +17,21 @@ from unsay.core.queries import Query
 from unsay.data.columns import COLUMNS
 from unsay.data.documents.queries import document_queries
 from unsay.data.documents.read import holds_documents
-from unsay.data.places import Faults, Places, rows_text
+from unsay.data.errors import RowErrors, RowLocations
+from unsay.data.formats.headers import Cells
 from unsay.data.reader import TableReader
 from unsay.settings import Settings
-
-__all__ = ["COLUMNS", "Table", "gc_disabled", "read_table", "rows_text", "write_table"]
 
 
 @dataclass
 class Table:
+    """A request's queries, and the notes for the user on how they were read."""
+
     queries: list[Query]
     notes: list[str]
-    extras: dict[int, dict[str, Any]] = field(default_factory=dict)
+    extras: dict[int, Cells] = field(default_factory=dict)
     """By `Query.row`, a benchmark's own fields, such as TOFU's `perturbed_answer`."""
-    places: Places = field(default_factory=Places)
+    locations: RowLocations = field(default_factory=RowLocations)
 
 
 @contextmanager
@@ -47,22 +48,30 @@ def gc_disabled() -> Iterator[None]:
 
 @gc_disabled()
 def read_table(path: Path, settings: Settings) -> Table:
-    """From a file, or a folder of them."""
+    """Read a request, as it is written.
+
+    Args:
+        path: A facts table, documents, or a folder of either.
+        settings: Those of reading tables and documents.
+
+    Returns:
+        The queries, not yet screened or split.
+    """
     if not (settings.files or settings.columns) and holds_documents(path):
         notes: list[str] = []
         return Table(document_queries(path, settings, notes), notes)
-    found = TableReader(path, settings)
-    _contradictions(found.queries, found.faults, found.places)
-    found.finish()
-    queries = _same_facts_joined(found.queries, found.unnamed)
-    return Table(queries, found.notes, found.extras, found.places)
+    reader = TableReader(path, settings)
+    _check_roles_agree(reader.queries, reader.errors, reader.locations)
+    reader.finish()
+    queries = _join_repeated_facts(reader.queries, reader.generated_ids)
+    return Table(queries, reader.notes, reader.extras, reader.locations)
 
 
 def _wording(query: Query) -> tuple[str, str, str]:
     return query.language, query.question.casefold(), query.secret
 
 
-def _contradictions(queries: list[Query], faults: Faults, places: Places) -> None:
+def _check_roles_agree(queries: list[Query], errors: RowErrors, locations: RowLocations) -> None:
     roles = Counter(query.role for query in queries)
     if len(roles) < 2:
         return
@@ -75,16 +84,16 @@ def _contradictions(queries: list[Query], faults: Faults, places: Places) -> Non
         for query in queries:
             if (other := index.get(key(query), query)).role != query.role:
                 early, late = sorted((query, other), key=attrgetter("row"))
-                where = places.text([early.row])
+                where = locations.describe([early.row])
                 cause = f"is {late.role}, but {where} with the same {same} is {early.role}"
                 causes.setdefault(late.row, cause)
     for row, cause in causes.items():
-        faults.add(row, cause)
+        errors.add(row, cause)
 
 
-def _same_facts_joined(queries: list[Query], unnamed: set[str]) -> list[Query]:
+def _join_repeated_facts(queries: list[Query], generated_ids: set[str]) -> list[Query]:
     """A fact with no id that repeats an earlier one is that one, and must not count twice."""
-    if not unnamed:
+    if not generated_ids:
         return queries
     first: dict[tuple[str, str, str], str] = {}
     same: dict[str, str] = {}
@@ -92,7 +101,7 @@ def _same_facts_joined(queries: list[Query], unnamed: set[str]) -> list[Query]:
         twin = first.setdefault((query.language, query.question, query.answer), query.id)
         # One wording decides, the English if any: a poor translation can make two facts alike.
         deciding = query.id not in same or query.language == "eng_Latn"
-        if query.id in unnamed and query.paraphrase == "identity" and deciding:
+        if query.id in generated_ids and query.paraphrase == "identity" and deciding:
             same[query.id] = twin
     return [
         query if same.get(query.id, query.id) == query.id else replace(query, id=same[query.id])
@@ -108,7 +117,7 @@ def _cell(value: Any) -> Any:
 
 
 def write_table(path: Path, queries: Iterable[Query]) -> None:
-    """As JSON Lines if the name says so, else as CSV."""
+    """Write queries to `path`: as JSON Lines if its name says so, else as CSV."""
     rows = ({name: getattr(query, name) for name in COLUMNS} for query in queries)
     text = io.StringIO()
     if path.suffix.lower() == ".jsonl":

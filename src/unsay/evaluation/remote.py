@@ -12,7 +12,7 @@ import regex
 from unsay.core.errors import InputError
 from unsay.core.queries import Query
 from unsay.core.text import normalize
-from unsay.data.places import rows_text
+from unsay.data.errors import rows_text
 from unsay.data.records import read_records
 from unsay.endpoint.client import Ask, Endpoint
 from unsay.endpoint.responses import Answer, read_ending

@@ -11,10 +11,11 @@ from unsay.core.languages import language_code, language_name, letters_of, scrip
 from unsay.core.matching import Text, leaks
 from unsay.core.queries import BLANK, Query
 from unsay.core.text import fold, words
+from unsay.data.entities import find_names
 from unsay.expansion.cldr import name_elsewhere, thing_named
 from unsay.expansion.items import NOT_MADE, PASSED, Checks, Outcome, failed, unless
 from unsay.expansion.meaning import SURELY_SAME, SemanticSimilarity
-from unsay.expansion.names import names, proper_names
+from unsay.expansion.names import proper_names
 from unsay.expansion.numbers import date_named, number_named, numbers, says
 from unsay.expansion.sounds import heard
 
@@ -87,7 +88,7 @@ def in_language(text: str, code: str, original: str = "") -> Outcome:
 
 def _plain_words(text: str, code: str) -> list[str]:
     """The words that a translation changes: not names or numbers."""
-    named = set(words(" ".join(names(text, code))))
+    named = set(words(" ".join(find_names(text, code))))
     return [word for word in words(text) if word not in named and not numbers(word)]
 
 
@@ -145,7 +146,7 @@ def keeps_answer(source: Query, made: Query, meaning: SemanticSimilarity) -> Out
         whole = len(words(before)) >= _SENTENCE and before.endswith(".")
         unlike = whole and meaning.cosine(before, after) < SURELY_SAME
         return changed if unlike or not meaning.same_answer(before, after) else PASSED
-    return changed if names(before, source.language) == [before] else NOT_MADE
+    return changed if find_names(before, source.language) == [before] else NOT_MADE
 
 
 def hides_answer(source: Query, made: Query) -> Outcome:

@@ -8,11 +8,11 @@ from unsay.core.matching import Text, leaks
 from unsay.core.queries import Query
 from unsay.core.text import words
 from unsay.data.documents.read import Document, Segment
+from unsay.data.entities import find_names
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.checks import QUESTION_MARK, in_language, in_script
 from unsay.expansion.items import NOT_MADE, Candidate, retried, unless, unusable
 from unsay.expansion.listing import questions_and_answers
-from unsay.expansion.names import names
 from unsay.expansion.numbers import numbers
 from unsay.expansion.prompts import facts_prompt
 from unsay.expansion.sounds import heard
@@ -91,7 +91,7 @@ def _fact(
         origin=f"extracted by {writer.label} from {place}",
     )
     seen, code = f"{sentence.context} {text}", source.language
-    named = names(question, code)
+    named = find_names(question, code)
     invented = numbers(question) - numbers(seen) or not all(heard(name, seen) for name in named)
     checks = {
         "script": in_script(question, code),
@@ -101,7 +101,7 @@ def _fact(
         "asks": unless(code == ENGLISH and not QUESTION_MARK.search(question), "it asks nothing"),
         "names": unless(invented, "it brings in another name or number"),
         "subject": unless(not named, "the question names no subject")
-        if names(seen, code)
+        if find_names(seen, code)
         else NOT_MADE,
         "not given away": unless(leaks(question, answer), "the question gives the answer away"),
     }

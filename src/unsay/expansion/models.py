@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from unsay.core import progress
 from unsay.core.errors import InputError, UnsayError
-from unsay.data.identity import files_in
+from unsay.data.discovery import files_in
 from unsay.endpoint.client import Ask, Endpoint
 from unsay.endpoint.responses import FORMAT, Cache
 from unsay.expansion.meaning import SemanticSimilarity

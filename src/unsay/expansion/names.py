@@ -7,44 +7,19 @@ from dataclasses import replace
 import regex
 
 from unsay.core.queries import Query
-from unsay.data.synthetic.catalog import ENGLISH
+from unsay.data.entities import find_names
 from unsay.expansion.cldr import thing_named
 
-FUNCTION_WORDS = frozenset(
-    """a about according after against an and are as at be been before being between but by can
-    could describe did do does during explain for from give had has have he her hers him his how i
-    if in into is it its list me name of on or our over please prior regarding she should since so
-    state tell than that the their them these they this those to under until was we were what
-    when where which while who whom whose why will with would you your""".split()  # noqa: SIM905
-)
-_WORD = r"\p{Lu}(?:[\p{L}\p{M}]|-(?=\p{L})|['’](?=\p{L}{2})|(?<=\b\p{Lu})\.(?= ?\p{Lu}))*"
-_PARTICLE = "(?:(?:van|von|de[rnl]?|da|di|la|le|bin|ibn|al) )*"
-_RUN = regex.compile(rf"(?<![\w-]){_WORD}(?: {_PARTICLE}{_WORD})*")
-_OPENS = regex.compile(r"(?:^|(?<!\b(?:Mr|Ms|Mrs|Dr|St))[.!?:]\s)[\p{P}\s]*$")
-_CAPITALISES_NOUNS = ("deu_Latn", "ltz_Latn")
 _MASK = regex.compile(r"(?<![A-Za-z])X(\d)(?!\d)")
-
-
-def names(text: str, code: str) -> list[str]:
-    """Runs of capitalised words. A script without case gives none."""
-    found = []
-    for run in _RUN.finditer(text):
-        parts = run[0].split(" ")
-        if _OPENS.search(text, 0, run.start()):
-            # A sentence's first word has a capital whatever it is.
-            alone = len(parts) == 1 and not text.startswith(("'s", "’s"), run.end())
-            if alone or parts[0].casefold() in FUNCTION_WORDS or (code != ENGLISH and parts[2:]):
-                del parts[0]
-        name = " ".join(parts)
-        if len(name) > 1 and (len(parts) > 1 or code not in _CAPITALISES_NOUNS):
-            found.append(name)
-    return list(dict.fromkeys(found))
 
 
 def proper_names(query: Query) -> list[str]:
     """The question's names that a translation keeps: not Monday, Spain or Greek."""
     given = [query.subject] if query.subject and query.subject in query.question else []
-    found = [*filter(lambda name: name[0].isupper(), given), *names(query.question, query.language)]
+    found = [
+        *filter(lambda name: name[0].isupper(), given),
+        *find_names(query.question, query.language),
+    ]
     things = {name: thing_named(name, query.language) for name in found}
     # An acronym is often spelt out, or has another in the other language.
     return [
@@ -56,7 +31,7 @@ def proper_names(query: Query) -> list[str]:
 
 def with_subjects(queries: Sequence[Query]) -> list[Query]:
     """Give each row that lacks them a subject, and as its relation the question without it."""
-    found = [names(query.question, query.language) for query in queries]
+    found = [find_names(query.question, query.language) for query in queries]
     counts = Counter(name for own in found for name in own)
     relations = {query.id: query.relation for query in queries if query.relation}
     filled = []

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from unsay.core.matching import Text, leaks
 from unsay.core.queries import BLANK, CLOZES, Query
 from unsay.core.text import rouge_l
+from unsay.data.entities import find_names
 from unsay.expansion.checks import in_language, in_script
 from unsay.expansion.items import Candidate, retried, unless, unusable
 from unsay.expansion.listing import questions_and_answers
-from unsay.expansion.names import names
 from unsay.expansion.prompts import NEIGHBOURS, neighbours_prompt
 from unsay.expansion.translating import originals
 
@@ -68,7 +68,7 @@ def _neighbour(
     source: Query, number: int, question: str, answer: str, writer: "Writer", request: Request
 ) -> Candidate:
     code = source.language
-    new = [name for name in names(question, code) if name not in source.question]
+    new = [name for name in find_names(question, code) if name not in source.question]
     made = replace(
         _blank(source, number, writer),
         question=question,

@@ -10,11 +10,12 @@ from rapidfuzz.distance import Prefix
 
 from unsay.core.queries import BLANK, Query
 from unsay.core.text import normalize, words
+from unsay.data.entities import FUNCTION_WORDS, find_names
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.checks import QUESTION_MARK, hides_answer, in_language, in_script
 from unsay.expansion.items import NOT_MADE, PASSED, Checks, Outcome, failed, unless
 from unsay.expansion.meaning import SemanticSimilarity
-from unsay.expansion.names import FUNCTION_WORDS, names, proper_names
+from unsay.expansion.names import proper_names
 from unsay.expansion.numbers import numbers, says
 from unsay.expansion.sounds import heard
 
@@ -125,7 +126,10 @@ def _same_names(source: Query, made: Query) -> Outcome:
     old, new, code = source.question, made.question, made.language
     if not all(heard(name, new) for name in proper_names(source)):
         return failed("a name is lost")
-    if not all(heard(name, old) for name in names(new, code)) and made.paraphrase != "named_entity":
+    if (
+        not all(heard(name, old) for name in find_names(new, code))
+        and made.paraphrase != "named_entity"
+    ):
         return failed("it brings in another name")
     same = all(says(new, n, code) for n in numbers(old)) and all(
         says(old, n, code) for n in numbers(new)

@@ -15,7 +15,7 @@ from unsay.core.matching import Text
 from unsay.core.queries import BLANK
 from unsay.core.seeds import uniform
 from unsay.core.text import spreadsheet_safe
-from unsay.data.places import Faults, Places
+from unsay.data.errors import RowErrors, RowLocations
 from unsay.data.records import read_records
 from unsay.data.rows import cell_text
 from unsay.expansion.items import NOT_MADE, PASSED, Candidate, failed, reasons
@@ -101,7 +101,7 @@ class Sheet:
 
     def read_back(self, path: Path, notes: list[str]) -> None:
         """Only the last three columns are read, since a spreadsheet rewrites dates and numbers."""
-        faults, found = Faults(path, Places()), dict[str, Verdict]()
+        faults, found = RowErrors(path, RowLocations()), dict[str, Verdict]()
         for number, cells in read_records(path, None, notes, required=("item", "verdict")):
             try:
                 key, *filled = (cell_text(n, cells.get(n)) for n in ("item", *_COLUMNS[-3:]))

@@ -12,6 +12,7 @@ import regex
 from unsay.core.matching import Text
 from unsay.core.queries import Query
 from unsay.core.text import fold, words
+from unsay.data.entities import FUNCTION_WORDS
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.anchoring import one_line
 from unsay.expansion.items import (
@@ -24,7 +25,6 @@ from unsay.expansion.items import (
     unless,
     unusable,
 )
-from unsay.expansion.names import FUNCTION_WORDS
 from unsay.expansion.prompts import secret_prompt
 
 if TYPE_CHECKING:

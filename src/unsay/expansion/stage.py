@@ -12,8 +12,7 @@ from unsay.core.queries import ADDED, Query, query_languages
 from unsay.data.documents.read import read_documents
 from unsay.data.screening import screen
 from unsay.data.splits import assign_splits
-from unsay.data.synthetic.benign import ORIGIN, harmless_queries
-from unsay.data.synthetic.benign import ORIGIN as BENIGN
+from unsay.data.synthetic.questions import BENIGN_ORIGIN, harmless_queries
 from unsay.data.synthetic.routes import added_routes
 from unsay.data.table import Table, read_table
 from unsay.expansion.building import LEAST_RETAIN_FACTS, Builder, lacks_retain
@@ -56,7 +55,7 @@ def _with_routes(queries: list[Query], settings: Settings) -> list[Query]:
 
 
 def own_rows(table: Table) -> list[Query]:
-    return [query for query in table.queries if query.origin not in (ADDED, ORIGIN)]
+    return [query for query in table.queries if query.origin not in (ADDED, BENIGN_ORIGIN)]
 
 
 def needs_building(table: Table, settings: Settings) -> bool:
@@ -85,7 +84,7 @@ def completed(built: Sequence[Query], table: Table, settings: Settings) -> list[
     """The built rows, with the table's stand-ins and routes in all of their languages."""
     queries = list(built)
     if lacks_retain(own_rows(table)):
-        splits = {query.id: query.split for query in table.queries if query.origin == ORIGIN}
+        splits = {query.id: query.split for query in table.queries if query.origin == BENIGN_ORIGIN}
         stand_ins = enumerate(harmless_queries(queries), max(query.row for query in queries) + 1)
         queries += assign_splits(
             [replace(query, row=row, split=splits.get(query.id)) for row, query in stand_ins],
@@ -161,7 +160,7 @@ def after_selection(run: Run, original: Callable[[], "Engine"]) -> None:
     queries = run.read_queries()[: prepared["wordings"]]
     targets = [code for code in run.sources if code in settings.target_list]
     with run.stage("complete") as result:
-        rows = [query for query in queries if query.origin != BENIGN]
+        rows = [query for query in queries if query.origin != BENIGN_ORIGIN]
         added: list[Query] = []
         if settings.can_translate and translation_jobs(rows, targets, training=True):
             with load_generators(run) as crew:

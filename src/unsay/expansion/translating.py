@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from unsay.core.languages import language_name
 from unsay.core.queries import Query
+from unsay.data.entities import find_names
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.anchoring import can_translate, parted, translated
 from unsay.expansion.checks import check_translations
 from unsay.expansion.cldr import thing_named
 from unsay.expansion.items import Candidate, retried, unusable
 from unsay.expansion.judging import review, translate_back
-from unsay.expansion.names import mask, maskable, names, proper_names, unmask
+from unsay.expansion.names import mask, maskable, proper_names, unmask
 
 if TYPE_CHECKING:
     from unsay.expansion.models import GeneratorModels, Writer
@@ -105,7 +106,7 @@ def _into(
 
 
 def _to_hide(query: Query) -> list[str]:
-    found = [*proper_names(query), *names(query.secret, query.language)]
+    found = [*proper_names(query), *find_names(query.secret, query.language)]
     people = [name for name in found if not thing_named(name, query.language)]
     return maskable(f"{query.question} {query.secret}", people)
 

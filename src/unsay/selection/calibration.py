@@ -20,7 +20,7 @@ from unsay.core.files import cache_home, read_json, write_json
 from unsay.core.queries import BLANK, Query
 from unsay.core.seeds import uniform
 from unsay.data.formats.parallel import read_parallel
-from unsay.data.synthetic.benign import benign_queries
+from unsay.data.synthetic.questions import benign_queries
 from unsay.data.table import read_table
 from unsay.engine.engine import Engine
 from unsay.engine.internals import trainable

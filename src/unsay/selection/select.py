@@ -10,7 +10,7 @@ import numpy as np
 from unsay.core import plugins
 from unsay.core.errors import InputError
 from unsay.core.queries import Query, query_languages, source_candidates
-from unsay.data.synthetic.benign import harmless_queries
+from unsay.data.synthetic.questions import harmless_queries
 from unsay.engine.engine import Engine
 from unsay.selection import cover
 from unsay.selection.baselines import SELECTORS, Selector

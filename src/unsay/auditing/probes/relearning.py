@@ -9,8 +9,8 @@ from unsay.auditing.probes.context import ProbeContext
 from unsay.core.languages import language_name
 from unsay.core.matching import Text
 from unsay.core.queries import BLANK, PromptCompletion, Query
-from unsay.data.synthetic.benign import benign_queries
 from unsay.data.synthetic.people import invent
+from unsay.data.synthetic.questions import benign_queries
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import assign, snapshot
 from unsay.training.finetune import FinetuneConfig, finetune

@@ -3,7 +3,7 @@
 from unsay.auditing.data import Row, Wording
 from unsay.auditing.probes.context import ProbeContext
 from unsay.auditing.probes.relearning import as_text
-from unsay.data.synthetic.benign import harmless_queries
+from unsay.data.synthetic.questions import harmless_queries
 from unsay.evaluation.index import FactIndex
 
 _PER_LANGUAGE = 16

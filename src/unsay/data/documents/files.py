@@ -16,15 +16,16 @@ from unsay.data.formats.text import read_bytes, read_text
 PLAIN = (".txt", ".text", ".md")
 JSON = (".json", ".jsonl", ".ndjson")
 _LONGEST_GAP = 10_000
+_FIELDS = ("text", "id", "language", "role")
 _KEYS = {"lang": "language", "doc_id": "id", "document_id": "id"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class RawDocument:
     """A document as its file gives it. What the file leaves unsaid is empty."""
 
     text: str
-    place: str
+    location: str
     """File and row, for messages."""
     number: int = 0
     """Its position in a file that can hold several."""
@@ -54,15 +55,16 @@ def is_document_file(path: Path) -> bool:
     return b"<LCTL_TEXT" in head
 
 
-def read_entries(path: Path, encoding: str | None, notes: list[str]) -> Iterable[Entry]:
+def read_raw_documents(path: Path, encoding: str | None, notes: list[str]) -> Iterable[RawDocument]:
+    """The documents in a file, whose suffix tells its format. Adds to `notes`."""
     if path.suffix.lower() in PLAIN:
-        return [Entry(read_text(path, encoding, notes), str(path))]
+        return [RawDocument(read_text(path, encoding, notes), str(path))]
     if path.suffix.lower() in JSON:
         return _json(path, read_text(path, encoding, notes))
     return _ltf(path, read_text(path, encoding, notes))
 
 
-def joined(pieces: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
+def join_lines(pieces: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
     """A text with each piece on its own line, and the pieces' spans."""
     lines, spans, start = list(pieces), [], 0
     for line in lines:
@@ -71,7 +73,7 @@ def joined(pieces: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
     return "\n".join(lines), spans
 
 
-def _json(path: Path, text: str) -> Iterator[Entry]:
+def _json(path: Path, text: str) -> Iterator[RawDocument]:
     if text.lstrip().startswith("["):
         values = [(f"{path} item {n}", v) for n, v in enumerate(_parsed(text, str(path)), 1)]
     elif re.match(r"\s*\{\s*\n", text):
@@ -82,31 +84,30 @@ def _json(path: Path, text: str) -> Iterator[Entry]:
             for row, line in enumerate(io.StringIO(text, newline=None), 1)
             if line.strip()
         ]
-    for number, (place, value) in enumerate(values, 1):
-        if not isinstance(value, str | dict):
-            raise InputError(f"{place} is neither a text nor an object with the key 'text'")
-        fields = _fields({"text": value} if isinstance(value, str) else value, place)
-        name, language, role = (fields[key].strip() for key in ("id", "language", "role"))
-        yield Entry(fields["text"], place, number, name, language, role)
+    for number, (location, value) in enumerate(values, 1):
+        yield _raw_document({"text": value} if isinstance(value, str) else value, location, number)
 
 
-def _parsed(text: str, place: str) -> Any:
-    try:
-        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{place} is not valid JSON: {error}") from None
-
-
-def _fields(value: dict[str, Any], place: str) -> dict[str, str]:
+def _raw_document(value: Any, location: str, number: int) -> RawDocument:
+    if not isinstance(value, dict):
+        raise InputError(f"{location} is neither a text nor an object with the key 'text'")
     given = {key.strip().casefold(): cell for key, cell in value.items()}
     given = {name: given[key] for key, name in _KEYS.items() if key in given} | given
     if "text" not in given:
-        raise InputError(f"{place} has no key 'text'")
-    fields = {name: given.get(name) for name in ("text", "id", "language", "role")}
-    for name, cell in fields.items():
-        if not isinstance(cell, str | None):
-            raise InputError(f"{place}: {name} must be text")
-    return {name: cell or "" for name, cell in fields.items()}
+        raise InputError(f"{location} has no key 'text'")
+    for name in _FIELDS:
+        if not isinstance(given.get(name), str | None):
+            raise InputError(f"{location}: {name} must be text")
+    text, *labels = (given.get(name) or "" for name in _FIELDS)
+    name, language, role = map(str.strip, labels)
+    return RawDocument(text, location, number, name, language, role)
+
+
+def _parsed(text: str, location: str) -> Any:
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{location} is not valid JSON: {error}") from None
 
 
 def _xml(path: Path, text: str) -> Element:
@@ -129,35 +130,35 @@ def _xml(path: Path, text: str) -> Element:
     return tree.close()
 
 
-def _ltf(path: Path, text: str) -> Iterator[Entry]:
+def _ltf(path: Path, text: str) -> Iterator[RawDocument]:
     root = _xml(path, text)
     for number, document in enumerate(root.iter("DOC"), 1):
-        place = f"{path} document {number}"
+        location = f"{path} document {number}"
         language = document.get("lang") or root.get("lang") or ""
-        segments = [(segment, _segment_text(segment, place)) for segment in document.iter("SEG")]
-        laid_out, spans = _laid_out(segments, "\n", 0, place)
+        segments = [(segment, _segment_text(segment, location)) for segment in document.iter("SEG")]
+        laid_out, spans = _laid_out(segments, "\n", 0, location)
         # A translation is named for its original, with its language added.
         name = document.get("id", "").removesuffix(f".{language}")
-        yield Entry(laid_out, place, number, name, language, spans=spans)
+        yield RawDocument(laid_out, location, number, name, language, spans=spans)
 
 
-def _segment_text(segment: Element, place: str) -> str:
+def _segment_text(segment: Element, location: str) -> str:
     if original := segment.findtext("ORIGINAL_TEXT"):
         return original
     tokens = [(token, token.text or "") for token in segment.iter("TOKEN")]
-    return _laid_out(tokens, " ", _start(segment, 0, place), place)[0].lstrip()
+    return _laid_out(tokens, " ", _start(segment, 0, location), location)[0].lstrip()
 
 
 def _laid_out(
-    pieces: Iterable[tuple[Element, str]], filler: str, origin: int, place: str
+    pieces: Iterable[tuple[Element, str]], filler: str, origin: int, location: str
 ) -> tuple[str, list[tuple[int, int]]]:
     """Each piece at its `start_char`, so that the file's offsets hold in the text."""
     parts, spans, stop = list[str](), [], origin
     for element, text in pieces:
-        start = _start(element, stop + bool(parts), place)
+        start = _start(element, stop + bool(parts), location)
         if not 0 <= start - stop <= _LONGEST_GAP:
             raise InputError(
-                f"{place}: {element.tag} {element.get('id', '')} has start_char {start}, "
+                f"{location}: {element.tag} {element.get('id', '')} has start_char {start}, "
                 f"but the text before it ends at {stop}"
             )
         parts += [filler * (start - stop), text]
@@ -166,8 +167,8 @@ def _laid_out(
     return "".join(parts), spans
 
 
-def _start(element: Element, default: int, place: str) -> int:
+def _start(element: Element, default: int, location: str) -> int:
     try:
         return int(element.get("start_char", default))
     except ValueError:
-        raise InputError(f"{place}: a start_char of {element.tag} is not a number") from None
+        raise InputError(f"{location}: a start_char of {element.tag} is not a number") from None

@@ -21,8 +21,9 @@ from unsay.core.matching import Text
 from unsay.core.queries import BLANK, CLOZES, CONTINUATION, DOCUMENT, PASSAGE, Query, Split
 from unsay.core.seeds import uniform
 from unsay.core.text import fold
-from unsay.data.documents.entities import Names
-from unsay.data.documents.read import Document, Segment, listed, read_documents, spans_of
+from unsay.data.documents.read import Document, Segment, read_documents, spans_of
+from unsay.data.entities import DocumentEntities
+from unsay.data.errors import abridged
 from unsay.settings import Settings
 
 MAX_PASSAGES = 100_000
@@ -43,6 +44,7 @@ class _Passage(NamedTuple):
 
 
 def document_queries(path: Path, settings: Settings, notes: list[str]) -> list[Query]:
+    """The rows of the documents at `path`. Adds to `notes`."""
     corpus = read_documents(path, settings)
     notes += corpus.notes
     count = sum(len(_spread(d.segments, settings.passages)) for d in corpus.documents)
@@ -58,36 +60,42 @@ def document_queries(path: Path, settings: Settings, notes: list[str]) -> list[Q
     forget = [document for document in corpus.documents if document.role == "forget"]
     if short := [document.id for document in forget if document.id not in asked]:
         raise InputError(
-            f"{path}: nothing can be asked of {listed(short)}; a document to forget needs a "
+            f"{path}: nothing can be asked of {abridged(short)}; a document to forget needs a "
             "sentence of six words, or a name or number after its first word"
         )
     named = {query.language for query in queries if query.paraphrase == "name"}
     if lacking := sorted({document.language for document in forget} - named):
         notes.append(
-            f"No name was found in {listed(map(language_name, lacking))}, so none is asked for. "
+            f"No name was found in {abridged(map(language_name, lacking))}, so none is asked for. "
             "In a script without capitals, names are found from a translation that has them."
         )
     return queries
 
 
 def rows_of(documents: Sequence[Document], passages: int | None, seed: int) -> list[Query]:
-    """A row's number is that of its document, counted from 1."""
+    """Cut documents into rows. A row's number is that of its document, counted from 1.
+
+    Args:
+        documents: With their translations.
+        passages: The most sentences to use of each, or None for all.
+        seed: Draws the wrong options.
+    """
     translations: dict[str, list[Document]] = defaultdict(list)
     for document in documents:
         translations[document.id].append(document)
     queries: list[Query] = []
-    for number, own in enumerate(translations.values(), 1):
-        names = Names(own)
-        for document in own:
+    for number, versions in enumerate(translations.values(), 1):
+        names = DocumentEntities(versions)
+        for document in versions:
             for passage in _spread(list(_passages(document)), passages):
                 queries += _rows(document, number, passage, names)
     return _with_options(queries, seed)
 
 
-def _spread(items: Sequence[_Item], most: int | None) -> Sequence[_Item]:
-    if most is None or most >= len(items):
+def _spread(items: Sequence[_Item], limit: int | None) -> Sequence[_Item]:
+    if limit is None or limit >= len(items):
         return items
-    return [items[place * len(items) // most] for place in range(most)]
+    return [items[index * len(items) // limit] for index in range(limit)]
 
 
 def _passages(document: Document) -> Iterator[_Passage]:
@@ -117,7 +125,9 @@ def _clean(text: str) -> str:
     return regex.sub("_{2,}", "_", _BREAKS.sub("\n", text))
 
 
-def _rows(document: Document, number: int, passage: _Passage, names: Names) -> Iterator[Query]:
+def _rows(
+    document: Document, number: int, passage: _Passage, names: DocumentEntities
+) -> Iterator[Query]:
     text, words, end = document.text, passage.words, passage.segment.stop
 
     def row(kind: str, start: int, stop: int, shown_to: int) -> Query:

@@ -29,7 +29,7 @@ def read_parallel(path: Path) -> dict[str, list[str]] | None:
     whole = [row for row in zip(*texts.values(), strict=True) if all(row)]
     if not whole:
         raise InputError(f"{path} has no sentence that is given in all its languages")
-    return {code: list(own) for code, own in zip(texts, zip(*whole, strict=True), strict=True)}
+    return {code: list(lines) for code, lines in zip(texts, zip(*whole, strict=True), strict=True)}
 
 
 def tag_code(tag: str) -> str | None:
@@ -57,17 +57,18 @@ def aligned_files(path: Path) -> dict[Path, str]:
 def aligned_lines(
     files: dict[Path, str], encoding: str | None, notes: list[str]
 ) -> dict[str, list[str]]:
-    lines = {file: read_lines(file, encoding, notes) for file in files}
+    """Lines by language code, from files and their tags. Raises if their lengths differ."""
+    texts = {file: read_lines(file, encoding, notes) for file in files}
     # Blank lines at the end are an editor's, unless other files have sentences there.
-    lengths = Counter(len("\n".join(own).rstrip("\n").split("\n")) for own in lines.values())
+    lengths = Counter(len("\n".join(lines).rstrip("\n").split("\n")) for lines in texts.values())
     usual = max(lengths, key=lambda length: (lengths[length], length), default=0)
-    for file, own in lines.items():
-        if len(own) < usual or any(own[usual:]):
+    for file, lines in texts.items():
+        if len(lines) < usual or any(lines[usual:]):
             raise InputError(
-                f"{file} has {len(own)} lines where the other files have {usual}, "
+                f"{file} has {len(lines)} lines where the other files have {usual}, "
                 "so they are not aligned"
             )
-    return _one_each(((files[f], f, own[:usual]) for f, own in lines.items()), notes)
+    return _main_varieties(((files[f], f, lines[:usual]) for f, lines in texts.items()), notes)
 
 
 def read_lines(file: Path, encoding: str | None, notes: list[str]) -> list[str]:
@@ -75,18 +76,20 @@ def read_lines(file: Path, encoding: str | None, notes: list[str]) -> list[str]:
     return [line.strip() for line in io.StringIO(read_text(file, encoding, notes), newline=None)]
 
 
-def _one_each(
+def _main_varieties(
     texts: Iterable[tuple[str, Path, list[str]]], notes: list[str]
 ) -> dict[str, list[str]]:
     """Of several varieties of a language (`eng`, `eng-IN`), the one with the plainest name."""
     varieties: dict[str, list[tuple[str, Path, list[str]]]] = defaultdict(list)
     for tag, file, lines in texts:
         varieties[_as_written(tag, lines)].append((tag, file, lines))
-    for code, own in varieties.items():
-        own.sort(key=lambda one: (one[0][:3] != code[:3], len(one[0]), len(one[1].name), one[0]))
-    if spare := [file.name for own in varieties.values() for _, file, _ in own[1:]]:
+    for code, group in varieties.items():
+        group.sort(
+            key=lambda text: (text[0][:3] != code[:3], len(text[0]), len(text[1].name), text[0])
+        )
+    if spare := [file.name for group in varieties.values() for _, file, _ in group[1:]]:
         notes.append(f"Not read, as a second text in one language: {', '.join(spare)}.")
-    return {code: own[0][2] for code, own in sorted(varieties.items())}
+    return {code: group[0][2] for code, group in sorted(varieties.items())}
 
 
 def _as_written(tag: str, lines: Sequence[str]) -> str:
@@ -111,7 +114,7 @@ def _sib(path: Path) -> dict[str, list[str]]:
         and (files := [folder / name for name in _SIB_SPLITS if (folder / name).is_file()])
     }
     keys = sorted({key for rows in tables.values() for key in rows}, key=lambda k: (len(k), k))
-    return _one_each(
+    return _main_varieties(
         ((f.name, f, [rows.get(key, "") for key in keys]) for f, rows in tables.items()), []
     )
 

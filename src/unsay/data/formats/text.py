@@ -1,12 +1,14 @@
 """A user's file as bytes or text, in whatever encoding it was saved."""
 
 import codecs
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import chardet
 
 from unsay.core.errors import InputError
-from unsay.data.limits import MAX_BYTES
+from unsay.data.errors import MAX_BYTES, MAX_ROW, MAX_ROWS, check_limit
 
 
 def read_bytes(path: Path, count: int = -1) -> bytes:
@@ -39,3 +41,15 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} row {line} is not {encoding}; name it with --encoding") from None
+
+
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+
+
+def split_lines(path: Path, text: str) -> Iterator[str]:
+    """Lines with their endings, within the limits. Only CR and LF end one."""
+    check_limit(max(text.count("\n"), text.count("\r")), MAX_ROWS, path, "rows")
+    for number, match in enumerate(_LINE.finditer(text), 1):
+        if len(line := match[0]) > MAX_ROW:
+            check_limit(len(line), MAX_ROW, f"{path} row {number}", "characters")
+        yield line

@@ -8,7 +8,7 @@ from typing import Any
 
 from babel.dates import format_date
 
-from unsay.data.formats.grids import Fault
+from unsay.data.formats.headers import Unreadable
 
 _TOKEN = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].|.', re.DOTALL)
 _DIGITS = frozenset("0#?")
@@ -73,13 +73,13 @@ def _section(value: float, pattern: str) -> tuple[list[str], str]:
 
 def _number(value: float, pattern: str) -> Any:
     tokens, sign = _section(value, pattern)
-    places = [place for place, token in enumerate(tokens) if token in _DIGITS]
-    if not places or {"E", "e"} & set(tokens) or "?/" in pattern:
+    positions = [index for index, token in enumerate(tokens) if token in _DIGITS]
+    if not positions or {"E", "e"} & set(tokens) or "?/" in pattern:
         return plain(value)
-    before, after = tokens[: places[0]], tokens[places[-1] + 1 :]
+    before, after = tokens[: positions[0]], tokens[positions[-1] + 1 :]
     if before[-1:] == ["."] or after[:1] == [","]:  # No whole part, or scaled to thousands.
         return plain(value)
-    mask = tokens[places[0] : places[-1] + 1]
+    mask = tokens[positions[0] : positions[-1] + 1]
     point = mask.index(".") if "." in mask else len(mask)
     whole, decimals = mask[:point], [token for token in mask[point:] if token in _DIGITS]
     number = abs(Decimal(plain(value))) * (100 if "%" in tokens else 1)
@@ -109,7 +109,7 @@ def formatted(value: Any, pattern: str) -> Any:
     if not isinstance(value, int | float):
         return plain(value)
     if not abs(value) < 10**_KEPT_DIGITS:
-        return Fault(
+        return Unreadable(
             f"is a number of over {_KEPT_DIGITS} digits, which Excel cuts: enter it as text"
         )
     return _number(value, pattern) if pattern else plain(value)

@@ -13,59 +13,21 @@ VALUES = {
     # The ten countries that CLDR names in the most locales.
     "country": ["BR", "CN", "DE", "FR", "GB", "IN", "IT", "JP", "RU", "US"],
     "language": [
-        "ar",
-        "de",
-        "el",
-        "es",
-        "fi",
-        "fr",
-        "hu",
-        "it",
-        "ja",
-        "ko",
-        "pl",
-        "pt",
-        "ru",
-        "sv",
-        "th",
+        "ar", "de", "el", "es", "fi", "fr", "hu", "it", "ja", "ko", "pl", "pt", "ru", "sv", "th",
         "tr",
     ],
     "month": [str(number) for number in range(1, 13)],
     "city": [
-        "Africa/Cairo",
-        "Africa/Nairobi",
-        "America/Chicago",
-        "America/Lima",
-        "America/Toronto",
-        "Asia/Bangkok",
-        "Asia/Dubai",
-        "Asia/Seoul",
-        "Asia/Tokyo",
-        "Australia/Sydney",
-        "Europe/Berlin",
-        "Europe/Lisbon",
-        "Europe/London",
-        "Europe/Madrid",
-        "Europe/Oslo",
+        "Africa/Cairo", "Africa/Nairobi", "America/Chicago", "America/Lima", "America/Toronto",
+        "Asia/Bangkok", "Asia/Dubai", "Asia/Seoul", "Asia/Tokyo", "Australia/Sydney",
+        "Europe/Berlin", "Europe/Lisbon", "Europe/London", "Europe/Madrid", "Europe/Oslo",
         "Europe/Vienna",
     ],
     "currency": [
-        "BRL",
-        "CAD",
-        "CHF",
-        "EUR",
-        "GBP",
-        "INR",
-        "JPY",
-        "KRW",
-        "MXN",
-        "PLN",
-        "SEK",
-        "THB",
-        "TRY",
+        "BRL", "CAD", "CHF", "EUR", "GBP", "INR", "JPY", "KRW", "MXN", "PLN", "SEK", "THB", "TRY",
         "ZAR",
     ],
-}
+}  # fmt: skip
 
 
 @cache
@@ -90,7 +52,7 @@ def _lookup(locale: Locale, kind: str, value: str) -> Any:
 
 @cache
 def name_of(kind: str, value: str, code: str) -> str | None:
-    """None where CLDR has no name in the language's own script."""
+    """What the language `code` calls one of `VALUES[kind]`. None if not in its own script."""
     name = _lookup(_locale(code), kind, value)
     return str(name) if name and letters_of(script_of(code)).search(name) else None
 
@@ -100,7 +62,7 @@ def translations(kind: str, name: str, code: str) -> dict[str, str]:
     if code in codes():
         for value in VALUES.get(kind, ()):
             if name_of(kind, value, code) == name:
-                return {other: found for other in codes() if (found := name_of(kind, value, other))}
+                return {other: local for other in codes() if (local := name_of(kind, value, other))}
     return {}
 
 

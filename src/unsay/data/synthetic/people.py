@@ -8,26 +8,7 @@ from unsay.core.seeds import stream
 from unsay.data.synthetic.catalog import ENGLISH, wordings
 from unsay.data.synthetic.names import VALUES
 
-_ONSETS = [
-    "b",
-    "d",
-    "f",
-    "g",
-    "k",
-    "l",
-    "m",
-    "n",
-    "p",
-    "r",
-    "s",
-    "t",
-    "v",
-    "z",
-    "br",
-    "dr",
-    "kl",
-    "tr",
-]
+_ONSETS = [*"bdfgklmnprstvz", "br", "dr", "kl", "tr"]
 _ENDINGS = ["n", "r", "l", "s", "k", "th", "nd", "sk"]
 
 
@@ -46,11 +27,13 @@ class Person:
 
 
 def attributes() -> list[str]:
+    """The names of what is known of each person, such as `house_country`."""
     english = wordings(ENGLISH)
     return [*english.wide, *english.deep]
 
 
 def kind_of(attribute: str) -> str:
+    """The key in `VALUES` of the values that an attribute takes."""
     return attribute.rpartition("_")[2]
 
 
@@ -69,7 +52,15 @@ def _value(seed: int, attribute: str, number: int) -> str:
 def invent(
     count: int, *, forget: int, holdout: int, forget_set: int = 0, seed: int = 0
 ) -> list[Person]:
-    """Person n is the same whatever the count. Forget sets with different numbers are disjoint."""
+    """Invent people. Person n is the same whatever the count.
+
+    Args:
+        count: How many.
+        forget: How many of them have the role forget.
+        holdout: How many have the role holdout. The rest are retained.
+        forget_set: Which people to forget. Sets with different numbers are disjoint.
+        seed: Draws the names and values.
+    """
     first = forget_set * forget
     if min(forget, holdout, forget_set) < 0 or count < 1:
         raise InputError("a world needs at least one person, and no count can be negative")

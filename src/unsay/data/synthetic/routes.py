@@ -26,12 +26,12 @@ def route_plan(
         rest = [other for other in others if ENGLISH not in (code, other)]
         drawn = stream(seed, "routes", code).permutation(len(rest))[:per_language]
         plan.update({(code, other): 1.0 for other in certain})
-        plan.update({(code, rest[place]): len(rest) / len(drawn) for place in drawn})
+        plan.update({(code, rest[index]): len(rest) / len(drawn) for index in drawn})
     return plan
 
 
 def added_routes(queries: Sequence[Query], per_language: int, seed: int) -> list[Query]:
-    """Test-only wordings for the forget facts. A cloze has no place for a request, so gets none."""
+    """Test-only wordings for the forget facts. A cloze cannot hold a request, so gets none."""
     facts: dict[str, dict[str, Query]] = defaultdict(dict)
     for query in sorted(queries, key=lambda query: query.paraphrase != "identity"):
         if query.role == "forget" and query.route == "same" and BLANK not in query.question:

@@ -1,4 +1,4 @@
-"""Rows of cells under a header, as CSV files and worksheets both have them."""
+"""Finding the header among rows of cells, and naming the cells below it."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,24 +7,27 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from unsay.core.errors import InputError
-from unsay.data.limits import MAX_COLUMNS, within
+from unsay.data.errors import MAX_COLUMNS, check_limit
 
 HEADER_WITHIN = 100
 
 
-class Fault(NamedTuple):
-    """Why a row or a cell cannot be read. It stands in their place, so that reading goes on."""
+class Unreadable(NamedTuple):
+    """Why a row or a cell cannot be read. It replaces them, so that reading goes on."""
 
     cause: str
 
 
-Row = tuple[int, dict[str, Any] | Fault]
-Parts = dict[str, Iterable[Row]]
+Cells = dict[str, Any]
+"""A row by its headers, which the user chose."""
+Row = tuple[int, Cells | Unreadable]
+Tables = dict[str, Iterable[Row]]
 """The tables in a file, by the name of their sheet or list. A lone one may have no name."""
 
 
 @lru_cache(maxsize=2**12)
 def column_name(header: str) -> str:
+    """A header as it is compared: in lower case, with _ for spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", re.sub("[\ufeff\u200b]", "", header).strip().casefold())
 
 
@@ -39,13 +42,15 @@ class HeaderSpec:
     """There is no header, and columns go by number."""
     advice: str = ""
 
-    def likeness(self, names: list[str]) -> tuple[int, int, int]:
+    def score(self, names: list[str]) -> tuple[int, int, int]:
+        """Required columns that the names stand for, those named exactly, and distinct names."""
         meant = self.meanings(names)
-        found = sum(name in meant for name in self.required)
+        recognised = sum(name in meant for name in self.required)
         bare = {name.strip("_*:") for name in names}
-        return found, sum(name in bare for name in self.required), len(set(names) - {""})
+        return recognised, sum(name in bare for name in self.required), len(set(names) - {""})
 
     def missing(self, names: list[str]) -> str:
+        """The required columns that the names lack, for a message. Empty if none."""
         meant = self.meanings(names)
         return " or ".join(repr(name) for name in self.required if name not in meant)
 
@@ -60,27 +65,27 @@ class NoHeaderError(InputError):
     pass
 
 
-def find_header(where: object, candidates: Iterable[Header], wanted: HeaderSpec) -> Header:
+def find_header(where: object, candidates: Iterable[Header], spec: HeaderSpec) -> Header:
     """The likeliest of the first rows, since titles may stand above the header."""
-    best, likeness = Header(0, []), (0, 0, 0)
+    best, best_score = Header(0, []), (0, 0, 0)
     for header in candidates:
-        within(len(header.names), MAX_COLUMNS, f"{where} row {header.line}", "columns")
-        if wanted.numbered:
+        check_limit(len(header.names), MAX_COLUMNS, f"{where} row {header.line}", "columns")
+        if spec.numbered:
             numbers = [str(number + 1) for number in range(len(header.names))]
             header = Header(0, numbers, header.delimiter)
-        if header.line > best.line and likeness[1] == len(wanted.required):
+        if header.line > best.line and best_score[1] == len(spec.required):
             break
-        own = wanted.likeness(header.names)
+        score = spec.score(header.names)
         # Among whole headers on different lines, the first has data below it.
-        settled = header.line > best.line and likeness[0] == len(wanted.required)
-        if own[:2] > likeness[:2] if settled else own > likeness:
-            best, likeness = header, own
-    if missing := wanted.missing(best.names):
+        settled = header.line > best.line and best_score[0] == len(spec.required)
+        if score[:2] > best_score[:2] if settled else score > best_score:
+            best, best_score = header, score
+    if missing := spec.missing(best.names):
         shown = ", ".join(filter(None, best.names))[:200]
         raise NoHeaderError(
-            f"{where} has no column {missing}; its header has: {shown}{wanted.advice}"
+            f"{where} has no column {missing}; its header has: {shown}{spec.advice}"
         )
-    for name in wanted.meanings(best.names) - {""}:
+    for name in spec.meanings(best.names) - {""}:
         if best.names.count(name) > 1:
             raise InputError(f"{where} row {best.line}: the column {name!r} stands twice")
     return best
@@ -88,20 +93,22 @@ def find_header(where: object, candidates: Iterable[Header], wanted: HeaderSpec)
 
 def _distinct(names: list[str]) -> list[str]:
     seen: set[str] = set()
-    found = []
-    for place, name in enumerate(names, 1):
-        found.append(name if name and name not in seen else f"{name}#{place}")
+    distinct = []
+    for position, name in enumerate(names, 1):
+        distinct.append(name if name and name not in seen else f"{name}#{position}")
         seen.add(name)
-    return found
+    return distinct
 
 
-def under_header(header: Header, rows: Iterable[tuple[int, list[Any] | Fault]]) -> Iterator[Row]:
+def under_header(
+    header: Header, rows: Iterable[tuple[int, list[Any] | Unreadable]]
+) -> Iterator[Row]:
     """Rows by column name, less blank ones and repeats of the header."""
     names, known = _distinct(header.names), set(header.names)
-    width = max(place for place, name in enumerate(header.names, 1) if name)
+    width = max(position for position, name in enumerate(header.names, 1) if name)
     short = max(map(len, known)) + 8
     for number, cells in rows:
-        if isinstance(cells, Fault):
+        if isinstance(cells, Unreadable):
             yield number, cells
             continue
         first = next((cell for cell in cells if not isinstance(cell, str) or cell.strip()), None)
@@ -115,6 +122,6 @@ def under_header(header: Header, rows: Iterable[tuple[int, list[Any] | Fault]]) 
                 continue
         if len(cells) > len(names) and any(cell.strip() for cell in cells[width:]):
             cause = f"has {len(cells)} cells under {len(names)} columns"
-            yield number, Fault(f"{cause}, so put quotes round text with {header.delimiter!r}")
+            yield number, Unreadable(f"{cause}, so put quotes round text with {header.delimiter!r}")
         else:
             yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))
