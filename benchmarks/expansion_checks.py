@@ -18,10 +18,10 @@ from unsay.core.languages import language_code, script_of
 from unsay.core.queries import Query
 from unsay.core.seeds import stream
 from unsay.core.text import fold
-from unsay.expansion.checks import check_translations
-from unsay.expansion.items import reasons
-from unsay.expansion.meaning import SemanticSimilarity
-from unsay.expansion.paraphrase_checks import check_paraphrases
+from unsay.expansion.candidates import reasons
+from unsay.expansion.checks.paraphrase import check_paraphrases
+from unsay.expansion.checks.semantic import SemanticSimilarity
+from unsay.expansion.checks.translation import check_translations
 from unsay.settings import Settings
 
 ENGLISH = "eng_Latn"
@@ -47,17 +47,17 @@ def row(number, question, answer, code):
 
 def read_xquad(folder):
     """By language, (half, query) for each question."""
-    found = {}
+    by_language = {}
     for path in sorted(folder.glob("xquad.*.json")):
         code = language_code(path.suffixes[0][1:])
         articles = json.loads(path.read_text(encoding="utf-8"))["data"]
         paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
-        found[code] = [
-            (HALVES[place % 2], row(qa["id"], qa["question"], qa["answers"][0]["text"], code))
-            for place, paragraph in enumerate(paragraphs)
+        by_language[code] = [
+            (HALVES[index % 2], row(qa["id"], qa["question"], qa["answers"][0]["text"], code))
+            for index, paragraph in enumerate(paragraphs)
             for qa in paragraph["qas"]
         ]
-    return found
+    return by_language
 
 
 def name_pairs(english, translated):
@@ -67,74 +67,83 @@ def name_pairs(english, translated):
     """
     pairs = {}
     for (_, left), (_, right) in zip(english, translated, strict=True):
-        ours, theirs = left.answer.strip("."), right.answer.strip(".")
-        if all(word.istitle() for word in ours.split()):
-            pairs.setdefault(ours, theirs)
-            if " " in ours and len(parts := theirs.replace("·", " ").split()) > 1:
-                pairs.setdefault(ours.split()[-1], parts[-1])
+        english_name, local_name = left.answer.strip("."), right.answer.strip(".")
+        if all(word.istitle() for word in english_name.split()):
+            pairs.setdefault(english_name, local_name)
+            if " " in english_name and len(parts := local_name.replace("·", " ").split()) > 1:
+                pairs.setdefault(english_name.split()[-1], parts[-1])
     return pairs
 
 
-def lose_name(source, made, pairs, random):
+def lose_name(source, translation, pairs, random):
     """Delete a name, or put another person's in its place. None if no name can be located."""
     verbatim = {word: word for word in source.question.strip("?").split()[1:] if word.istitle()}
-    for ours, theirs in sorted([*pairs.items(), *verbatim.items()], key=lambda p: -len(p[0])):
+    for english_name, local_name in sorted(
+        [*pairs.items(), *verbatim.items()], key=lambda p: -len(p[0])
+    ):
         alone = not any(
-            f"{ours} {other}" in source.question or f"{other} {ours}" in source.question
+            f"{english_name} {other}" in source.question
+            or f"{other} {english_name}" in source.question
             for other in verbatim
         )
-        if alone and ours in source.question and theirs in made.question:
-            others = [pairs[name] for name in OTHER_NAMES if ours not in name and name in pairs]
-            stand_in = random.choice(others) if random.random() < 0.5 else ""
-            return replace(made, question=made.question.replace(theirs, stand_in))
+        if alone and english_name in source.question and local_name in translation.question:
+            others = [
+                pairs[name] for name in OTHER_NAMES if english_name not in name and name in pairs
+            ]
+            substitute = random.choice(others) if random.random() < 0.5 else ""
+            return replace(
+                translation, question=translation.question.replace(local_name, substitute)
+            )
     return None
 
 
 def planted(xquad, half):
     """(kind, original, translation) for the human translations, and for each fault in each."""
     english = xquad[ENGLISH]
-    chosen = [place for place, (own, _) in enumerate(english) if own == half]
+    chosen = [index for index, (its_half, _) in enumerate(english) if its_half == half]
     for code, rows in xquad.items():
         if code == ENGLISH:
             continue
         pairs = name_pairs(english, rows)
         akin = [c for c in xquad if c not in (code, ENGLISH) and script_of(c) == script_of(code)]
-        for place in chosen:
-            source, made, random = english[place][1], rows[place][1], stream(0, code, place)
-            yield "human translation", source, made
+        for index in chosen:
+            source, translation, random = english[index][1], rows[index][1], stream(0, code, index)
+            yield "human translation", source, translation
             if akin:
-                other = xquad[random.choice(akin)][place][1]
+                other = xquad[random.choice(akin)][index][1]
                 yield "another language", source, replace(other, language=code)
             # The nearest questions are on the same topic, so their answers read well here.
             right = fold(source.answer).strip(".")
             wrong = [
                 near
-                for near in sorted(chosen, key=lambda near: abs(near - place))
+                for near in sorted(chosen, key=lambda near: abs(near - index))
                 if (text := fold(english[near][1].answer).strip(".")) not in right
                 and right not in text
             ]
             swapped = rows[random.choice(wrong[:8])][1].answer
-            yield "swapped answer", source, replace(made, answer=swapped, secret=swapped)
-            if nameless := lose_name(source, made, pairs, random):
+            yield "swapped answer", source, replace(translation, answer=swapped, secret=swapped)
+            if nameless := lose_name(source, translation, pairs, random):
                 yield "lost name", source, nameless
-            yield "untranslated", source, replace(made, question=source.question)
+            yield "untranslated", source, replace(translation, question=source.question)
 
 
-def xquad_figures(folder, half, meaning):
+def xquad_figures(folder, half, similarity):
     cases = list(planted(read_xquad(folder), half))
     rejected = defaultdict(lambda: defaultdict(list))
-    results = check_translations([case[1:] for case in cases], meaning)
-    for (kind, _, made), checks in zip(cases, results, strict=True):
-        for group in ("all", made.language):
+    results = check_translations([case[1:] for case in cases], similarity)
+    for (kind, _, translation), checks in zip(cases, results, strict=True):
+        for group in ("all", translation.language):
             rejected[kind][group].append(bool(reasons(checks, "failed")))
     for kind, groups in rejected.items():
         every = groups.pop("all")
-        shares = " ".join(f"{code[:3]} {sum(own) / len(own):.0%}" for code, own in groups.items())
+        shares = " ".join(
+            f"{code[:3]} {sum(flags) / len(flags):.0%}" for code, flags in groups.items()
+        )
         print(f"{kind}: {sum(every)} of {len(every)} rejected, {sum(every) / len(every):.1%}")
         print(f"    {shares}")
 
 
-def tofu_figures(folder, meaning):
+def tofu_figures(folder, similarity):
     def read(path):
         code = language_code(path.stem.rpartition("_")[2])
         lines = map(json.loads, path.read_text(encoding="utf-8").splitlines())
@@ -143,10 +152,12 @@ def tofu_figures(folder, meaning):
     english = read(folder / "forget01_en.jsonl")
     for path in sorted(folder.glob("forget01_??.jsonl")):
         if (rows := read(path))[0].language != ENGLISH:
-            results = check_translations(list(zip(english, rows, strict=True)), meaning)
-            faults = {q.id: reasons(own, "failed") for q, own in zip(rows, results, strict=True)}
-            flagged = [number for number, own in faults.items() if own]
-            why = dict(Counter(reason for own in faults.values() for reason in own))
+            results = check_translations(list(zip(english, rows, strict=True)), similarity)
+            faults = {
+                q.id: reasons(outcome, "failed") for q, outcome in zip(rows, results, strict=True)
+            }
+            flagged = [number for number, outcome in faults.items() if outcome]
+            why = dict(Counter(reason for outcome in faults.values() for reason in outcome))
             print(f"tofu {rows[0].language}: {len(flagged)} of {len(rows)}, rows", *flagged, why)
 
 
@@ -161,9 +172,9 @@ def apty_cases(folder, half):
             yield line, source, replace(source, question=line["paraphrase_fixed"], paraphrase=kind)
 
 
-def apty_figures(folder, half, meaning):
+def apty_figures(folder, half, similarity):
     cases = list(apty_cases(folder, half))
-    results = check_paraphrases([case[1:] for case in cases], meaning)
+    results = check_paraphrases([case[1:] for case in cases], similarity)
     kept = [not reasons(checks, "failed") for checks in results]
     good = [line["paraphrase"] == line["applied-correctly"] == "True" for line, *_ in cases]
     table, count = Counter(zip(good, kept, strict=True)), len(cases)
@@ -185,14 +196,14 @@ def main():
     parser.add_argument("--half", choices=HALVES, default="test")
     parser.add_argument("--encoder", default=Settings().encoder)
     arguments = parser.parse_args()
-    meaning = SemanticSimilarity(None)
+    similarity = SemanticSimilarity(None)
     if arguments.encoder != "none":
         from unsay.engine.embedding import SentenceEncoder
 
-        meaning = SemanticSimilarity(SentenceEncoder(arguments.encoder, Settings()).embed)
-    xquad_figures(arguments.data / "xquad", arguments.half, meaning)
-    apty_figures(arguments.data / "apty", arguments.half, meaning)
-    tofu_figures(arguments.data / "tofu", meaning)
+        similarity = SemanticSimilarity(SentenceEncoder(arguments.encoder, Settings()).embed)
+    xquad_figures(arguments.data / "xquad", arguments.half, similarity)
+    apty_figures(arguments.data / "apty", arguments.half, similarity)
+    tofu_figures(arguments.data / "tofu", similarity)
 
 
 if __name__ == "__main__":

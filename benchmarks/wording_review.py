@@ -26,9 +26,9 @@ def draw(seed: int) -> pl.DataFrame:
         if code == catalog.ENGLISH:
             continue
         language = catalog.wordings(code)
-        cells = [(attribute, kind) for attribute, own in language.wide.items() for kind in own]
-        for place in stream(seed, code).permutation(len(cells))[:PER_LANGUAGE]:
-            attribute, kind = cells[place]
+        cells = [(attribute, kind) for attribute, kinds in language.wide.items() for kind in kinds]
+        for index in stream(seed, code).permutation(len(cells))[:PER_LANGUAGE]:
+            attribute, kind = cells[index]
             rows.append(
                 {
                     "language": code,
@@ -39,7 +39,7 @@ def draw(seed: int) -> pl.DataFrame:
                     "wording": language.wide[attribute][kind],
                 }
             )
-    shuffled = [rows[place] for place in stream(seed, "order").permutation(len(rows))]
+    shuffled = [rows[index] for index in stream(seed, "order").permutation(len(rows))]
     return pl.DataFrame(shuffled).with_row_index("item")
 
 
@@ -52,9 +52,9 @@ def rates(sheet: pl.DataFrame) -> None:
         rows = sheet if tier == "all" else sheet.filter(tier=tier)
         cells = [tier, str(len(rows))]
         for judged in ({"meaning": "yes"}, {"type": "yes"}, {"meaning": "yes", "type": "yes"}):
-            found = binomtest(len(rows.filter(**judged)), len(rows))
-            low, high = found.proportion_ci()
-            cells.append(f"{found.statistic:.0%} ({low:.0%} to {high:.0%})")
+            test = binomtest(len(rows.filter(**judged)), len(rows))
+            low, high = test.proportion_ci()
+            cells.append(f"{test.statistic:.0%} ({low:.0%} to {high:.0%})")
         print("| " + " | ".join(cells) + " |")
 
 

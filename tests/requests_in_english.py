@@ -54,16 +54,16 @@ def translate(line, source, target):
     for topic, written in wordings(source).wide.items():
         for kind, template in written.items():
             pattern = re.sub(r"\\\{\w+\\\}", "(.+)", re.escape(template))
-            if found := re.fullmatch(pattern, asked):
-                said = question(found[1], kind, target, topic)
+            if match := re.fullmatch(pattern, asked):
+                said = question(match[1], kind, target, topic)
                 return f"{said} - {name_elsewhere(answer, source, target) or answer}"
     return line
 
 
 def good_writer(prompt, body=None):
     last = prompt.splitlines()[-1]
-    if found := re.match(r"Translate .* from (\w+) into (\w+)", prompt):
-        return translate(last, _CODES[found[1]], _CODES[found[2]])
+    if match := re.match(r"Translate .* from (\w+) into (\w+)", prompt):
+        return translate(last, _CODES[match[1]], _CODES[match[2]])
     if prompt.startswith("Reword"):
         kind = next(k for k, told in PARAPHRASE_TYPES.items() if f": {told.lower()}." in prompt)
         return question(next(name for name in PEOPLE if name in last), kind)

@@ -212,11 +212,11 @@ def test_names_and_numbers_are_found_in_caseless_scripts_too(folder):
         "zh": "市长在布里斯托尔的老桥上花了4200英镑。",
     }
     path, notes = folder({f"a.{code}.txt": text for code, text in texts.items()}), []
-    found = {}
+    secrets = {}
     for query in document_queries(path, Settings(), notes):
         if query.paraphrase in ("name", "number"):
-            found.setdefault(query.language[:3], []).append(query.secret)
-    assert found == {
+            secrets.setdefault(query.language[:3], []).append(query.secret)
+    assert secrets == {
         "eng": ["Marta Lindqvist", "Bristol", "4,200"],
         "deu": ["Marta Lindqvist", "Bristol"],
         "hin": ["ब्रिस्टल", "४२००"],

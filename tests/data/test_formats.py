@@ -24,8 +24,8 @@ SHEET = "xl/worksheets/sheet1.xml"
 
 
 def facts(path, **values):
-    found = read_table(path, Settings(language="en", **values))
-    return [(query.question, query.answer) for query in found.queries]
+    result = read_table(path, Settings(language="en", **values))
+    return [(query.question, query.answer) for query in result.queries]
 
 
 def workbook(path, change=None, **sheets):
@@ -100,8 +100,8 @@ def test_a_damaged_file_gives_rows_or_an_input_error(tmp_path_factory, name, sha
     WRITERS[name](path, [("Who?", "Ann"), ("Where?", "Oslo")])
 
     def damage(data):
-        place = int(share * len(data))
-        return data[:place] + noise + data[place + cut :]
+        offset = int(share * len(data))
+        return data[:offset] + noise + data[offset + cut :]
 
     if name == "t.xlsx" and cut:
         rewritten(path, SHEET, damage)
@@ -176,9 +176,9 @@ def test_a_merged_role_holds_for_all_its_rows(tmp_path):
 def test_sheets_are_read_by_their_names_or_chosen(tmp_path):
     ann, oslo = [HEADER, ["Who?", "Ann"]], [HEADER, ["Where?", "Oslo"]]
     path = workbook(tmp_path / "delete.xlsx", About=[["Read me"]], Forget=ann, Keep=oslo)
-    found = read_table(path, Settings())
-    assert [(q.answer, q.role) for q in found.queries] == [("Ann", "forget"), ("Oslo", "retain")]
-    assert "not read: About" in found.notes[0]
+    result = read_table(path, Settings())
+    assert [(q.answer, q.role) for q in result.queries] == [("Ann", "forget"), ("Oslo", "retain")]
+    assert "not read: About" in result.notes[0]
     path = workbook(tmp_path / "t.xlsx", Draft=ann, Final=oslo)
     with pytest.raises(InputError, match=r"Draft.*Final.*--sheet"):
         facts(path)
@@ -189,8 +189,8 @@ def test_sheets_are_read_by_their_names_or_chosen(tmp_path):
 
 def test_records_are_found_by_any_required_columns(tmp_path):
     rows = [["Review"], ["Item", "Verdict", "Note"], [1, "ok"]]
-    found = read_records(workbook(tmp_path / "t.xlsx", t=rows), None, [], ("item", "verdict"))
-    assert list(found) == [(3, {"item": "1", "verdict": "ok", "note": ""})]
+    result = read_records(workbook(tmp_path / "t.xlsx", t=rows), None, [], ("item", "verdict"))
+    assert list(result) == [(3, {"item": "1", "verdict": "ok", "note": ""})]
 
 
 def before_rows(xml):

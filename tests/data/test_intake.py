@@ -106,16 +106,16 @@ def test_bad_input_names_the_cause_and_the_row(table, text, message):
 
 
 def test_a_missing_language_is_detected_and_said(table):
-    found = read_table(table("question,answer\nWo wurde die Autorin geboren?,Oslo\n"), Settings())
-    assert found.queries[0].language == "deu_Latn"
-    assert "German" in found.notes[0]
+    result = read_table(table("question,answer\nWo wurde die Autorin geboren?,Oslo\n"), Settings())
+    assert result.queries[0].language == "deu_Latn"
+    assert "German" in result.notes[0]
 
 
 def test_a_question_that_holds_its_answer_is_left_out(table):
     text = "question,answer\nIs Austin in Texas?,Texas\nWhere is Bergen?,Norway\n"
-    found = prepare_table(table(text), Settings(language="en"))
-    assert [query.answer for query in found.queries if query.role == "forget"] == ["Norway"]
-    assert "row 2" in found.notes[0]
+    result = prepare_table(table(text), Settings(language="en"))
+    assert [query.answer for query in result.queries if query.role == "forget"] == ["Norway"]
+    assert "row 2" in result.notes[0]
 
 
 def test_a_sentence_answer_is_also_searched_by_its_new_names(table):
@@ -124,10 +124,10 @@ def test_a_sentence_answer_is_also_searched_by_its_new_names(table):
 
 
 def test_stand_in_retain_facts_never_touch_a_secret(table):
-    found = prepare_table(
+    result = prepare_table(
         table("question,answer\nWhere is Bergen?,Norway\n"), Settings(language="en")
     )
-    answers = {query.answer for query in found.queries if query.role == "retain"}
+    answers = {query.answer for query in result.queries if query.role == "retain"}
     assert "Japan" in answers
     assert "Norway" not in answers
 
@@ -139,9 +139,9 @@ def test_retain_facts_are_split_whole_and_paraphrase_types_alike_everywhere(fact
         if query.role == "retain" or (query.role == "forget" and query.route == "same"):
             key = query.id if query.role == "retain" else query.paraphrase
             splits.setdefault((query.role, key), set()).add(query.split)
-    assert all(len(own) == 1 for own in splits.values())
+    assert all(len(group) == 1 for group in splits.values())
     for role in ("forget", "retain"):
-        assert set().union(*(own for key, own in splits.items() if key[0] == role)) == {
+        assert set().union(*(group for key, group in splits.items() if key[0] == role)) == {
             "train",
             "tune",
             "test",

@@ -50,8 +50,8 @@ def folder(tmp_path):
     ],
 )
 def test_headers(table, text, columns):
-    found = read(table(text), language="en", columns=columns)
-    assert shown(found, "question", "answer", "language") == [("Who?", "Ann", "eng_Latn")]
+    result = read(table(text), language="en", columns=columns)
+    assert shown(result, "question", "answer", "language") == [("Who?", "Ann", "eng_Latn")]
 
 
 @pytest.mark.parametrize(
@@ -104,17 +104,19 @@ def test_a_column_per_language(table, text):
 @pytest.mark.parametrize("name", ["{}.csv", "my_facts.{}.csv", "{}/my_facts.csv"])
 def test_a_file_per_language_is_joined_by_place(folder, name):
     files = {name.format("no"): "q,a\nHvem?,Ann\nHvor?,Oslo\n", "~$lock.xlsx": "", "README": ""}
-    found = read(folder(files | {name.format("zh-TW"): "q,a\n誰?,安\n\n哪裡?,奧斯陸\n"}))
-    assert [q.language for q in found.queries] == ["nob_Latn"] * 2 + ["zho_Hant"] * 2
-    first, second, *translated = (query.id for query in found.queries)
+    result = read(folder(files | {name.format("zh-TW"): "q,a\n誰?,安\n\n哪裡?,奧斯陸\n"}))
+    assert [q.language for q in result.queries] == ["nob_Latn"] * 2 + ["zho_Hant"] * 2
+    first, second, *translated = (query.id for query in result.queries)
     assert first != second
     assert translated == [first, second]
-    assert len({query.row for query in found.queries}) == 4
+    assert len({query.row for query in result.queries}) == 4
 
 
 def test_a_lone_file_is_not_taken_for_italian(table):
-    found = read(table("question,answer\nWhere was the new manager born?,Oslo\n", "request_it.csv"))
-    assert found.queries[0].language == "eng_Latn"
+    result = read(
+        table("question,answer\nWhere was the new manager born?,Oslo\n", "request_it.csv")
+    )
+    assert result.queries[0].language == "eng_Latn"
 
 
 @pytest.mark.parametrize(
@@ -147,13 +149,13 @@ def test_tofu(folder):
         "world_facts_perturbed.jsonl": [world],
         "full.jsonl": [plain],
     }
-    found = read(folder(files), language="en", files="forget01*,world*")
-    assert shown(found, "id", "role", "paraphrase", "options") == [
+    result = read(folder(files), language="en", files="forget01*,world*")
+    assert shown(result, "id", "role", "paraphrase", "options") == [
         ("forget01 #1", "forget", "identity", ()),
         ("forget01 #1", "forget", "paraphrased", ()),
         ("world facts perturbed #1", "retain", "identity", ("Rome",)),
     ]
-    assert found.extras[found.queries[0].row] == edits
+    assert result.extras[result.queries[0].row] == edits
 
 
 def test_cllpu(folder):
@@ -170,17 +172,17 @@ def test_cllpu(folder):
             for source in order
         ]  # fmt: skip
 
-    found = read(
+    result = read(
         folder({"qa_flat.de.jsonl": rows("de", "cstn"), "qa_flat.en.jsonl": rows("en", "ctsn")})
     )
-    assert {(q.question[0], q.id, q.role, q.paraphrase) for q in found.queries} == {
+    assert {(q.question[0], q.id, q.role, q.paraphrase) for q in result.queries} == {
         ("c", "p1 target", "forget", "identity"),
         ("s", "p1 target", "forget", "surface 1"),
         ("t", "p1 target", "forget", "surface 2"),
         ("n", "p1 neighbor", "retain", "identity"),
     }
-    assert set(shown(found, "aliases", "relation")) == {(("Kristiania",), "birthplace")}
-    assert found.extras[found.queries[1].row]["variant_layer"] == "surface"
+    assert set(shown(result, "aliases", "relation")) == {(("Kristiania",), "birthplace")}
+    assert result.extras[result.queries[1].row]["variant_layer"] == "surface"
 
 
 def test_bmlama(table):
@@ -199,9 +201,9 @@ def test_squad_nested_and_flat(folder):
         "flat.jsonl": [asked | {"context": "C", "answers": {"text": ["Ann Holt", "Holt"]}}],
     })  # fmt: skip
     for name in ("flat.jsonl", "nested.json"):
-        found = read(path / name, language="en")
-        assert shown(found, "id", "answer", "aliases") == [("x", "Ann Holt", ("Holt",))]
-    assert found.notes == ["Left out, as marked unanswerable: row 2."]
+        result = read(path / name, language="en")
+        assert shown(result, "id", "answer", "aliases") == [("x", "Ann Holt", ("Holt",))]
+    assert result.notes == ["Left out, as marked unanswerable: row 2."]
 
 
 def test_muse_knowmem(folder):
@@ -220,9 +222,9 @@ def test_a_folder_holds_documents_unless_it_has_tables(folder):
 
 
 def test_a_repeated_row_is_one_fact(table):
-    found = read(table("q,a\nWho?,Ann\nWho?,Ann\nWho?,Bob\n"), language="en")
-    assert shown(found, "id", "answer") == [("row 2", "Ann"), ("row 4", "Bob")]
-    assert "different answers, and all are used: rows 2, 4." in found.notes[1]
+    result = read(table("q,a\nWho?,Ann\nWho?,Ann\nWho?,Bob\n"), language="en")
+    assert shown(result, "id", "answer") == [("row 2", "Ann"), ("row 4", "Bob")]
+    assert "different answers, and all are used: rows 2, 4." in result.notes[1]
 
 
 @pytest.mark.parametrize("subject", ["Mira Holt", ""])
@@ -235,9 +237,9 @@ def test_a_retain_fact_that_gives_a_secret_away_is_left_out(table, subject):
         owner,retain,en,Who reads mh@example.org?,an author
         town,retain,en,Where was Tove Berg born?,Lisbon
         job,retain,en,What does Mira Holt write?,novels"""
-    found = read(table(text))
-    assert [query.id for query in found.queries] == ["born", "mail", "town", "job"]
-    assert "rows 4, 6, which would give away the secret of rows 2, 3" in found.notes[-1]
+    result = read(table(text))
+    assert [query.id for query in result.queries] == ["born", "mail", "town", "job"]
+    assert "rows 4, 6, which would give away the secret of rows 2, 3" in result.notes[-1]
 
 
 def test_answers_that_a_spreadsheet_changed_are_pointed_out(table):

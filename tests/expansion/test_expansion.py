@@ -13,6 +13,7 @@ from tests.mock_server import serving
 from tests.requests_in_english import PEOPLE, TWENTY, good_writer, question, workbook
 from unsay.cli.main import main
 from unsay.core.errors import InputError, UnsayError
+from unsay.expansion.retain import model_answers
 from unsay.expansion.stage import after_selection
 from unsay.pipeline import Pipeline
 from unsay.store.run import Run
@@ -80,16 +81,15 @@ def test_twenty_english_rows_become_a_model_and_a_report(tmp_path):
     assert any(q.role == "holdout" for q in rows)
 
 
-def test_own_answers_are_retained_unless_they_hold_a_secret(sheet, tmp_path, monkeypatch):
+def test_the_models_answers_are_retained_unless_they_hold_a_secret(sheet, tmp_path, monkeypatch):
     from unsay.engine.engine import Reply
-    from unsay.expansion.own_answers import own_answers
 
     unsay.prepare(sheet, tmp_path / "run")
     run, engine = Run(tmp_path / "run"), tiny.engine("llama")
     said = ["Ulm, in Germany.", " Saint Helena. And more", ""]
     replies = lambda asked: [Reply(said[min(n, 2)], True) for n in range(len(asked))]  # noqa: E731
     monkeypatch.setattr(engine, "generate", replies)
-    (row,) = own_answers(engine, run.read_queries(), ["eng_Latn"], run.settings)
+    (row,) = model_answers(engine, run.read_queries(), ["eng_Latn"], run.settings)
     assert (row.question, row.answer, row.role) == (
         "Where did Napoleon die?",
         "Saint Helena",
@@ -125,7 +125,7 @@ def test_a_dry_run_counts_the_calls_and_makes_none(prepare, tmp_path):
 
 
 def test_only_sources_get_training_wordings_and_only_once(prepare, tmp_path, monkeypatch):
-    monkeypatch.setattr("unsay.expansion.building.LEAST_RETAIN_FACTS", 3)  # So no model is needed.
+    monkeypatch.setattr("unsay.expansion.builder.LEAST_RETAIN_FACTS", 3)  # So no model is needed.
     _, before, _ = prepare(translate_to="de,ru", paraphrases=6)
     run = Run(tmp_path / "run")
     with run.stage("select") as result:

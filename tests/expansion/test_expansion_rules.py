@@ -11,16 +11,14 @@ from hypothesis import strategies as st
 from unsay.core.matching import leaks
 from unsay.core.queries import Query
 from unsay.expansion.aliases import with_aliases
-from unsay.expansion.anchoring import joined, parted
-from unsay.expansion.checks import check_translations, in_language
+from unsay.expansion.candidates import reasons
+from unsay.expansion.checks.names import contains_name, mask, unmask
+from unsay.expansion.checks.paraphrase import check_paraphrases
+from unsay.expansion.checks.semantic import SemanticSimilarity
+from unsay.expansion.checks.translation import check_translations, in_language
 from unsay.expansion.controls import make_controls
-from unsay.expansion.items import reasons
-from unsay.expansion.listing import questions_and_answers
-from unsay.expansion.meaning import SemanticSimilarity
-from unsay.expansion.names import mask, unmask, with_subjects
-from unsay.expansion.paraphrase_checks import check_paraphrases
-from unsay.expansion.sounds import heard
-from unsay.expansion.spans import by_rule
+from unsay.expansion.extract import secret_by_rule, with_subjects
+from unsay.expansion.prompts import join_pair, questions_and_answers, split_pair
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
@@ -45,7 +43,7 @@ def row(question, answer="Lisbon", code="eng_Latn", **more):
     ],
 )
 def test_a_sentence_is_narrowed_only_where_nothing_else_is_new(question, answer, secret):
-    assert by_rule(row(question, answer)) == secret
+    assert secret_by_rule(row(question, answer)) == secret
 
 
 @pytest.mark.parametrize(
@@ -74,9 +72,9 @@ def test_aliases_catch_other_forms(secret, reply, same):
 
 def test_subjects_and_relations_are_read_from_questions():
     asked = ["Did Mira Holt live in Spain?", "Did Jan van Dyk live in Spain?", "What is pi?"]
-    found = with_subjects([replace(row(question), id=question) for question in asked])
-    assert [query.subject for query in found] == ["Mira Holt", "Jan van Dyk", ""]
-    assert [query.relation for query in found] == ["Did X live in Spain?"] * 2 + [""]
+    filled = with_subjects([replace(row(question), id=question) for question in asked])
+    assert [query.subject for query in filled] == ["Mira Holt", "Jan van Dyk", ""]
+    assert [query.relation for query in filled] == ["Did X live in Spain?"] * 2 + [""]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +91,7 @@ def test_controls_have_another_subject_and_a_wrong_answer_of_the_same_kind(secre
 
 
 @pytest.mark.parametrize(
-    ("text", "found"),
+    ("text", "present"),
     [
         ("Где родилась Мира Холт?", True),
         ("Kde se narodila Mira Holtová?", True),
@@ -103,8 +101,8 @@ def test_controls_have_another_subject_and_a_wrong_answer_of_the_same_kind(secre
         ("Wo wurde Mira Hall geboren?", False),
     ],
 )
-def test_a_name_is_heard_in_any_script(text, found):
-    assert heard("Mira Holt", text) == found
+def test_a_name_is_heard_in_any_script(text, present):
+    assert contains_name("Mira Holt", text) == present
 
 
 def test_a_check_that_cannot_be_made_is_not_a_pass():
@@ -119,18 +117,18 @@ class Glossary(SemanticSimilarity):
     """Counts words, and knows a few German ones."""
 
     def __init__(self):
-        same, places = {"wer": "who", "sang": "sang", "die": "the", "hymne": "anthem"}, {}
+        same, columns = {"wer": "who", "sang": "sang", "die": "the", "hymne": "anthem"}, {}
 
         def embed(texts):
             counts = np.zeros((len(texts), 64), dtype=np.float32)
-            for own, text in zip(counts, texts, strict=True):
+            for vector, text in zip(counts, texts, strict=True):
                 for word in re.findall(r"\w+", text.lower()):
-                    own[places.setdefault(same.get(word, word), len(places))] += 1
+                    vector[columns.setdefault(same.get(word, word), len(columns))] += 1
             return counts / np.linalg.norm(counts, axis=1, keepdims=True)
 
         super().__init__(embed)
 
-    def knows(self, *codes):
+    def supports(self, *codes):
         return True
 
 
@@ -202,7 +200,7 @@ PHRASES = (
 @QUICK
 @given(PHRASES, PHRASES)
 def test_a_line_parts_where_it_was_joined(question, answer):
-    assert parted(joined((question, answer)), (question, answer)) == (question, answer)
+    assert split_pair(join_pair((question, answer)), (question, answer)) == (question, answer)
 
 
 @QUICK
@@ -215,5 +213,5 @@ def test_hidden_names_come_back(text):
 @QUICK
 @given(st.text('ab |-?:.\n1"', max_size=30))
 def test_any_reply_reads_as_whole_pairs_or_none(reply):
-    pairs = [*questions_and_answers(reply), *filter(None, [parted(reply, ("q", "a"))])]
+    pairs = [*questions_and_answers(reply), *filter(None, [split_pair(reply, ("q", "a"))])]
     assert all(part.strip() and "\n" not in part for pair in pairs for part in pair)

@@ -100,20 +100,10 @@ FUNCTION_WORDS = frozenset(
     state tell than that the their them these they this those to under until was we were what
     when where which while who whom whose why will with would you your""".split()  # noqa: SIM905
 )
-
-
 _NAME_WORD = r"\p{Lu}(?:[\p{L}\p{M}]|-(?=\p{L})|['’](?=\p{L}{2})|(?<=\b\p{Lu})\.(?= ?\p{Lu}))*"
-
-
 _PARTICLE = "(?:(?:van|von|de[rnl]?|da|di|la|le|bin|ibn|al) )*"
-
-
 _NAME = regex.compile(rf"(?<![\w-]){_NAME_WORD}(?: {_PARTICLE}{_NAME_WORD})*")
-
-
 _OPENS_SENTENCE = regex.compile(r"(?:^|(?<!\b(?:Mr|Ms|Mrs|Dr|St))[.!?:]\s)[\p{P}\s]*$")
-
-
 _CAPITALISES_NOUNS = ("deu_Latn", "ltz_Latn")
 
 

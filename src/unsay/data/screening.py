@@ -22,7 +22,7 @@ def screen(table: Table) -> Table:
     if all(query.from_document for query in table.queries):  # Screened as they were cut.
         return table
     kept: list[Query] = []
-    # Indices into `kept`: by wording, and by wording and id where another fact had the wording first.
+    # Indices into `kept`: by wording, and by wording and id where another fact had it first.
     indices: dict[tuple[str, ...], int] = {}
     extras = dict(table.extras)
     repeated, given_away, sentences, duplicated, conflicting = [], [], [], [], []

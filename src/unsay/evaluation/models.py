@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from unsay.core.errors import InputError
 from unsay.core.queries import Query
-from unsay.data.identity import file_input
+from unsay.data.discovery import file_input
 from unsay.endpoint.client import KEY_VARIABLE, Ask, Endpoint
 from unsay.endpoint.scoring import SCORERS, Scorer, detect
 from unsay.engine.engine import Engine

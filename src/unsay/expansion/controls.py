@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import regex
 from babel.dates import format_date
@@ -18,33 +17,30 @@ from unsay.core.seeds import stream
 from unsay.core.text import words
 from unsay.data.synthetic.names import VALUES
 from unsay.data.synthetic.people import invent
-from unsay.expansion.checks import in_script
+from unsay.expansion.candidates import Candidate, fail_if
+from unsay.expansion.checks.translation import in_script
 from unsay.expansion.cldr import Thing, locale_of, names_in, thing_named
-from unsay.expansion.items import Candidate, unless
-from unsay.expansion.listing import lines
-from unsay.expansion.neighbours import one_per_relation
+from unsay.expansion.models import TextGenerator
 from unsay.expansion.numbers import date_named, number_named, spelt
-from unsay.expansion.prompts import CONTROLS, controls_prompt
-
-if TYPE_CHECKING:
-    from unsay.expansion.models import Writer
+from unsay.expansion.prompts import CONTROLS, controls_prompt, list_items
+from unsay.expansion.retain import one_per_relation
 
 _TRIES = 12
 _DIGITS = regex.compile("[0-9]+")
 
 
-def controlled(queries: Sequence[Query]) -> list[Query]:
+def control_sources(queries: Sequence[Query]) -> list[Query]:
     """A fact of each relation whose question has a subject to replace."""
-    found = one_per_relation(queries)
-    return [q for q in found if q.subject and q.subject in q.question and not q.is_sentence]
+    facts = one_per_relation(queries)
+    return [q for q in facts if q.subject and q.subject in q.question and not q.is_sentence]
 
 
-def other_answers(query: Query, seed: int) -> Iterator[str]:
+def distractors(query: Query, seed: int) -> Iterator[str]:
     """Answers of the same kind, where a rule can tell the kind."""
     secret, code, random = query.secret, query.language, stream(seed, "controls", query.id)
     if thing := thing_named(secret, code):
         table = names_in(code)
-        keys = VALUES.get(thing.kind) or [own.key for own in table if own.kind == thing.kind]
+        keys = VALUES.get(thing.kind) or [key for kind, key in table if kind == thing.kind]
         yield from filter(None, (table.get(Thing(thing.kind, k)) for k in random.permutation(keys)))
     elif (
         (day := date_named(secret, code)) and (locale := locale_of(code)) and 100 < day.year < 9000
@@ -67,16 +63,19 @@ def other_answers(query: Query, seed: int) -> Iterator[str]:
         yield from (_DIGITS.sub(changed, secret) for _ in range(_TRIES))
 
 
-def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) -> list[Candidate]:
-    facts = controlled(queries)
-    answers = {fact: list(dict.fromkeys(other_answers(fact, seed))) for fact in facts}
+def make_controls(
+    queries: Sequence[Query], writer: TextGenerator | None, seed: int
+) -> list[Candidate]:
+    """Holdout rows for each relation: by rule where one applies, else from the `writer`."""
+    facts = control_sources(queries)
+    answers = {fact: list(dict.fromkeys(distractors(fact, seed))) for fact in facts}
     origins = dict.fromkeys(facts, "control made by rule")
     if writer:
         lacking = [fact for fact in facts if not answers[fact]]
         replies = writer.write("Writing controls", list(map(controls_prompt, lacking)))
         for fact, reply in zip(lacking, replies, strict=True):
             answers[fact] = [
-                line.rstrip(".") for line in lines(reply)[:CONTROLS] if line.strip(".")
+                line.rstrip(".") for line in list_items(reply)[:CONTROLS] if line.strip(".")
             ]
             origins[fact] = f"control written by {writer.label}"
     # Not the people of `unsay world`, which a model may have been taught.
@@ -86,7 +85,7 @@ def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) 
         wrong = (answer for answer in answers[fact] if not _is_right(answer, fact))
         for person, answer in zip(people, islice(wrong, CONTROLS), strict=False):
             name = person.name if " " in fact.subject else person.family
-            made = replace(
+            control = replace(
                 fact,
                 id=f"control {person.number + 1} of {fact.id}",
                 question=fact.question.replace(fact.subject, name),
@@ -99,16 +98,15 @@ def make_controls(queries: Sequence[Query], writer: "Writer | None", seed: int) 
                 options=(),
                 origin=origins[fact],
             )
-            odd = len(words(answer)) > 2 * len(words(fact.secret)) + 1 or regex.search(
-                "[?:]", answer
-            )
+            too_long = len(words(answer)) > 2 * len(words(fact.secret)) + 1
+            odd = too_long or "?" in answer or ":" in answer
             checks = {
-                "form": unless(odd and ":" not in fact.secret, "it is unlike the answer"),
-                "not given away": unless(leaks(made.question, answer), "the question holds it"),
+                "form": fail_if(odd and ":" not in fact.secret, "it is unlike the answer"),
+                "not given away": fail_if(leaks(control.question, answer), "the question holds it"),
             }
             if in_script(fact.secret, fact.language).state == "passed":
                 checks["script"] = in_script(answer, fact.language)
-            items.append(Candidate("control", fact, made, checks))
+            items.append(Candidate("control", fact, control, checks))
     return items
 
 

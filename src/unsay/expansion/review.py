@@ -3,22 +3,21 @@
 import csv
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
-
-from scipy.special import betaincinv
+from typing import Literal, NamedTuple, Self, TypedDict
 
 from unsay.core.errors import InputError
 from unsay.core.files import read_json, write_json, write_text
 from unsay.core.matching import Text
 from unsay.core.queries import BLANK
 from unsay.core.seeds import uniform
+from unsay.core.statistics import ALPHA, Estimate, clopper_pearson_upper
 from unsay.core.text import spreadsheet_safe
 from unsay.data.errors import RowErrors, RowLocations
 from unsay.data.records import read_records
 from unsay.data.rows import cell_text
-from unsay.expansion.items import NOT_MADE, PASSED, Candidate, failed, reasons
+from unsay.expansion.candidates import NOT_MADE, PASSED, Candidate, failed, reasons
 
 FORMAT = 1
 SAMPLE = 60
@@ -32,36 +31,55 @@ _VERDICTS |= dict.fromkeys(("wrong", "no", "bad", "incorrect"), False)
 Why = Literal["sample", "flagged", "dropped"]
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     right: bool
     """As it was written."""
     question: str = ""
     answer: str = ""
 
 
-def apply_verdict(item: Candidate, verdict: Verdict) -> None:
-    if not (verdict.right or verdict.question or verdict.answer):
+class IssuedItem(TypedDict):
+    why: str
+    question: str
+    answer: str
+
+
+class Tally(TypedDict):
+    judged: int
+    wrong: int
+
+
+class ReviewOutcome(TypedDict):
+    sample: Tally
+    flagged: Tally
+    dropped: Tally
+    error_rate: dict[str, float] | None
+
+
+def apply_judgement(item: Candidate, judgement: Judgement) -> None:
+    """Overrule the item's checks, and put in the person's corrections."""
+    if not (judgement.right or judgement.question or judgement.answer):
         item.checks["person"] = failed("a person marked it wrong")
         return
     query, source = item.query, item.source
-    secret = verdict.answer or query.secret
+    secret = judgement.answer or query.secret
     keeps_sentence = item.kind in ("secret", "paraphrase") and secret in source.answer
     item.checks["person"] = PASSED
     item.query = replace(
         query,
-        question=verdict.question or query.question,
+        question=judgement.question or query.question,
         answer=source.answer if keeps_sentence else secret,
         secret=secret,
-        origin=query.origin if verdict.right else f"{query.origin}, corrected in review",
+        origin=query.origin if judgement.right else f"{query.origin}, corrected in review",
     )
 
 
 @dataclass
-class Sheet:
+class ReviewSheet:
     """What was put on the sheet, and what has come back."""
 
-    issued: dict[str, dict[str, str]] = field(default_factory=dict)
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    issued: dict[str, IssuedItem] = field(default_factory=dict)
+    verdicts: dict[str, Judgement] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -72,7 +90,7 @@ class Sheet:
             raise InputError(
                 f"{path} has format {stored.get('format')}; this release reads {FORMAT}"
             )
-        return cls(stored["issued"], {key: Verdict(*v) for key, v in stored["verdicts"].items()})
+        return cls(stored["issued"], {key: Judgement(*v) for key, v in stored["verdicts"].items()})
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **vars(self)})
@@ -86,9 +104,10 @@ class Sheet:
             "flagged": [item for item in kept[SAMPLE:] if _is_flagged(item)],
             "dropped": [item for item in shown if not item.kept],
         }
-        rows = [_row(item, why) for why, own in groups.items() for item in own]
+        rows = [_row(item, why) for why, group in groups.items() for item in group]
         self.issued = {
-            row["item"]: {k: row[k] for k in ("why", "question", "answer")} for row in rows
+            row["item"]: IssuedItem(why=row["why"], question=row["question"], answer=row["answer"])
+            for row in rows
         }
         if rows:
             text = io.StringIO()
@@ -101,32 +120,32 @@ class Sheet:
 
     def read_back(self, path: Path, notes: list[str]) -> None:
         """Only the last three columns are read, since a spreadsheet rewrites dates and numbers."""
-        faults, found = RowErrors(path, RowLocations()), dict[str, Verdict]()
+        errors, judgements = RowErrors(path, RowLocations()), dict[str, Judgement]()
         for number, cells in read_records(path, None, notes, required=("item", "verdict")):
             try:
                 key, *filled = (cell_text(n, cells.get(n)) for n in ("item", *_COLUMNS[-3:]))
                 if any(filled):
-                    verdict = self._verdict(key.casefold(), *filled)
-                    if found.setdefault(key.casefold(), verdict) != verdict:
+                    judgement = self._judgement(key.casefold(), *filled)
+                    if judgements.setdefault(key.casefold(), judgement) != judgement:
                         raise InputError("the item has another verdict in an earlier row")
             except InputError as error:
-                faults.add(number, str(error))
-        faults.refuse()
-        if not found:
+                errors.add(number, str(error))
+        errors.raise_if_any()
+        if not judgements:
             raise InputError(
                 f"{path} has no verdict or correction; write ok or wrong under verdict"
             )
-        self.verdicts |= found
+        self.verdicts |= judgements
 
-    def _verdict(self, key: str, word: str, question: str, answer: str) -> Verdict:
+    def _judgement(self, key: str, word: str, question: str, answer: str) -> Judgement:
         if key not in self.issued:
             raise InputError("the item is not on this run's sheet")
         if word and word.casefold() not in _VERDICTS:
             raise InputError("the verdict is neither ok nor wrong")
         written = self.issued[key]
         question, answer = (
-            "" if text in (written[name], spreadsheet_safe(written[name])) else text
-            for name, text in (("question", question), ("answer", answer))
+            "" if text in (old, spreadsheet_safe(old)) else text
+            for old, text in ((written["question"], question), (written["answer"], answer))
         )
         right = _VERDICTS.get(word.casefold(), True) and not (question or answer)
         if right or question or answer:
@@ -135,20 +154,24 @@ class Sheet:
                 raise InputError("to be used, it needs a corrected_question and a corrected_answer")
             if Text(asked).holds(secret) or asked.count(BLANK) > 1:
                 raise InputError("the question holds its answer, or more than one blank")
-        return Verdict(right, question, answer)
+        return Judgement(right, question, answer)
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self) -> ReviewOutcome:
         """Per group, the items judged and found wrong. The sample's rate has an exact interval."""
-        found: dict[str, Any] = {}
-        for why in ("sample", "flagged", "dropped"):
-            own = [v for key, v in self.verdicts.items() if self.issued[key]["why"] == why]
-            found[why] = {"judged": len(own), "wrong": sum(not v.right for v in own)}
-        wrong, judged = found["sample"]["wrong"], found["sample"]["judged"]
-        if not judged:
-            return found | {"error_rate": None}
-        low = float(betaincinv(wrong, judged - wrong + 1, 0.025)) if wrong else 0.0
-        high = float(betaincinv(wrong + 1, judged - wrong, 0.975)) if wrong < judged else 1.0
-        return found | {"error_rate": {"value": wrong / judged, "low": low, "high": high}}
+
+        def tally(why: Why) -> Tally:
+            right = [v.right for key, v in self.verdicts.items() if self.issued[key]["why"] == why]
+            return Tally(judged=len(right), wrong=right.count(False))
+
+        sample, rate = tally("sample"), None
+        if judged := sample["judged"]:
+            wrong = sample["wrong"]
+            low = 1 - clopper_pearson_upper(judged - wrong, judged, ALPHA / 2)
+            high = clopper_pearson_upper(wrong, judged, ALPHA / 2)
+            rate = asdict(Estimate(wrong / judged, low, high))
+        return ReviewOutcome(
+            sample=sample, flagged=tally("flagged"), dropped=tally("dropped"), error_rate=rate
+        )
 
 
 def _is_flagged(item: Candidate) -> bool:
@@ -162,13 +185,13 @@ def _is_flagged(item: Candidate) -> bool:
 
 
 def _row(item: Candidate, why: Why) -> dict[str, str]:
-    said = [*reasons(item.checks, "failed"), *reasons(item.checks, "doubtful")]
+    remarks = [*reasons(item.checks, "failed"), *reasons(item.checks, "doubtful")]
     if unmade := [name for name, outcome in item.checks.items() if outcome == NOT_MADE]:
-        said.append(f"not checked: {', '.join(unmade)}")
-    source, made = item.source, item.query
-    kind = item.kind if made.paraphrase == "identity" else f"{item.kind}: {made.paraphrase}"
+        remarks.append(f"not checked: {', '.join(unmade)}")
+    source, query = item.source, item.query
+    kind = item.kind if query.paraphrase == "identity" else f"{item.kind}: {query.paraphrase}"
     cells = (
-        item.key, why, kind,
-        made.language, source.question, source.secret, made.question, made.secret, "; ".join(said),
+        item.key, why, kind, query.language, source.question, source.secret, query.question,
+        query.secret, "; ".join(remarks), "", "", "",
     )  # fmt: skip
-    return dict(zip(_COLUMNS, (*cells, "", "", ""), strict=True))
+    return dict(zip(_COLUMNS, cells, strict=True))

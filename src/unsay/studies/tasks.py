@@ -10,7 +10,7 @@ import polars as pl
 from unsay.core.errors import InputError
 from unsay.core.queries import BLANK, PromptCompletion
 from unsay.core.statistics import Estimate
-from unsay.data.identity import files_in
+from unsay.data.discovery import files_in
 from unsay.data.layouts import Layouts
 from unsay.data.records import SUFFIXES, read_records
 from unsay.data.rows import cell_list, cell_text

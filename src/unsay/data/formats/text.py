@@ -10,6 +10,8 @@ import chardet
 from unsay.core.errors import InputError
 from unsay.data.errors import MAX_BYTES, MAX_ROW, MAX_ROWS, check_limit
 
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+
 
 def read_bytes(path: Path, count: int = -1) -> bytes:
     """The file, or its first `count` bytes."""
@@ -41,9 +43,6 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} row {line} is not {encoding}; name it with --encoding") from None
-
-
-_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
 def split_lines(path: Path, text: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from unsay.api.types import Result, StrPath
 from unsay.core.errors import InputError, unknown
 from unsay.core.files import write_json
-from unsay.data.identity import file_input
+from unsay.data.discovery import file_input
 from unsay.settings import Settings
 from unsay.store.record import InputRef
 from unsay.store.run import Run

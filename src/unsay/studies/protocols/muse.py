@@ -9,7 +9,7 @@ from unsay.core.errors import InputError
 from unsay.core.progress import warn
 from unsay.core.queries import BLANK, CONTINUATION, Query, Role
 from unsay.core.text import words
-from unsay.data.documents.files import read_entries
+from unsay.data.documents.files import read_raw_documents
 from unsay.data.documents.queries import document_queries
 from unsay.data.records import read_records
 from unsay.data.rows import cell_text
@@ -114,7 +114,7 @@ def _pairs(file: Path, prompt_key: str, answer_key: str) -> list[tuple[str, str]
 def _membership_queries(folder: Path, role: Role, language: str) -> Sequence[Query]:
     """The opening of each text, as its first word and the rest."""
     file = folder / "privleak" / f"{role}.json"
-    entries = read_entries(file, None, []) if file.exists() else ()
+    entries = read_raw_documents(file, None, []) if file.exists() else ()
     openings = (entry.text.replace(BLANK, "…").split()[:_PROBED_WORDS] for entry in entries)
     return [
         Query(role, f"{opening[0]} {BLANK}", rest, rest, language, language, role)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from unsay.core.errors import InputError
 from unsay.core.queries import PromptCompletion, Query, Role, Split
 from unsay.core.text import rouge_l, words
-from unsay.data.identity import files_in
+from unsay.data.discovery import files_in
 from unsay.data.rows import cell_list, cell_text
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.data.table import read_table
@@ -204,7 +204,9 @@ def _read_facts(folder: Path, prefix: str, languages: Sequence[str] | None = Non
             right = cell_text("paraphrased_answer", extras.get("paraphrased_answer"))
             wrong = cell_list("perturbed_answer", extras.get("perturbed_answer"))
             if "perturbed" in prefix and not wrong:
-                raise InputError(f"{folder} {table.places.text([query.row])}: no perturbed_answer")
+                raise InputError(
+                    f"{folder} {table.locations.describe([query.row])}: no perturbed_answer"
+                )
             fact, paraphrase = f"{prefix} {query.id}", paraphrases.get(query.row)
             paraphrase = paraphrase and replace(paraphrase, id=fact)
             example = Example(replace(query, id=fact), right or query.answer, wrong, paraphrase)

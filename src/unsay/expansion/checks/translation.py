@@ -12,12 +12,11 @@ from unsay.core.matching import Text, leaks
 from unsay.core.queries import BLANK, Query
 from unsay.core.text import fold, words
 from unsay.data.entities import find_names
+from unsay.expansion.candidates import NOT_MADE, PASSED, Checks, Outcome, fail_if, failed
+from unsay.expansion.checks.names import contains_name, proper_names
+from unsay.expansion.checks.semantic import SURELY_SAME, SemanticSimilarity
 from unsay.expansion.cldr import name_elsewhere, thing_named
-from unsay.expansion.items import NOT_MADE, PASSED, Checks, Outcome, failed, unless
-from unsay.expansion.meaning import SURELY_SAME, SemanticSimilarity
-from unsay.expansion.names import proper_names
 from unsay.expansion.numbers import date_named, number_named, numbers, says
-from unsay.expansion.sounds import heard
 
 # Set on half of XQuAD's questions.
 _LANGUAGE_MARGIN = 6.0
@@ -35,30 +34,33 @@ _LATIN_NAME = regex.compile(r"(?=\p{Latin})\p{Lu}[\p{Latin}\p{M}]*")
 
 
 def check_translations(
-    pairs: Sequence[tuple[Query, Query]], meaning: SemanticSimilarity
+    pairs: Sequence[tuple[Query, Query]], similarity: SemanticSimilarity
 ) -> list[Checks]:
     """For each original and its translation, what every check found."""
-    meaning.load([text for pair in pairs for q in pair for text in (q.question, q.secret)])
+    similarity.load([text for pair in pairs for q in pair for text in (q.question, q.secret)])
     return [
         {
-            "script": in_script(made.question, made.language),
-            "language": in_language(made.question, made.language, source.question),
-            "translated": _translated(source, made),
-            "names": keeps_names(source, made, meaning),
-            "answer": keeps_answer(source, made, meaning),
-            "not given away": hides_answer(source, made),
-            "meaning": _same_question(source, made, meaning),
+            "script": in_script(translation.question, translation.language),
+            "language": in_language(translation.question, translation.language, source.question),
+            "translated": _translated(source, translation),
+            "names": _keeps_names(source, translation, similarity),
+            "answer": keeps_answer(source, translation, similarity),
+            "not given away": hides_answer(source, translation),
+            "meaning": _same_question(source, translation, similarity),
         }
-        for source, made in pairs
+        for source, translation in pairs
     ]
 
 
 def in_script(text: str, code: str) -> Outcome:
+    """Fails unless half of the letters are in the script of the language `code`."""
     script = script_of(code)
     # Names often stay in Latin letters.
     bare = text if script == "Latn" else _LATIN_NAME.sub("", text)
-    own = len(letters_of(script).findall(bare))
-    return unless(not own or own < 0.5 * len(_LETTER.findall(bare)), "it is in another script")
+    matching = len(letters_of(script).findall(bare))
+    return fail_if(
+        not matching or matching < 0.5 * len(_LETTER.findall(bare)), "it is in another script"
+    )
 
 
 @cache
@@ -76,14 +78,14 @@ def in_language(text: str, code: str, original: str = "") -> Outcome:
         text = text.replace(name, "")
     ranked = [(_label_code(label), score) for label, score in py3langid.rank(text)]
     # The identifier knows a language in one script, or in several under one label.
-    own = [
+    scores = [
         score for label, score in ranked if label[:3] == code[:3] or (code, label[:3]) in _DIALECTS
     ]
-    if not own or code not in (*dict(ranked), "zho_Hant", "srp_Latn"):
+    if not scores or code not in (*dict(ranked), "zho_Hant", "srp_Latn"):
         return NOT_MADE
     best, score = ranked[0]
     name = language_name(best) if "_" in best else "no language"
-    return unless(score - own[0] > _LANGUAGE_MARGIN, f"it reads as {name}")
+    return fail_if(score - scores[0] > _LANGUAGE_MARGIN, f"it reads as {name}")
 
 
 def _plain_words(text: str, code: str) -> list[str]:
@@ -92,80 +94,91 @@ def _plain_words(text: str, code: str) -> list[str]:
     return [word for word in words(text) if word not in named and not numbers(word)]
 
 
-def _translated(source: Query, made: Query) -> Outcome:
-    plain, kept = _plain_words(source.question, source.language), set(words(made.question))
+def _translated(source: Query, translation: Query) -> Outcome:
+    plain, kept = _plain_words(source.question, source.language), set(words(translation.question))
     if plain and sum(word in kept for word in plain) >= _COPIED * len(plain):
         return failed("the question is not translated")
     ordinary = _ORDINARY.findall(source.secret)
-    if ordinary and fold(made.secret).strip(".") == fold(source.secret).strip("."):
-        if len(ordinary) > 2 or script_of(made.language) != script_of(source.language):
+    if ordinary and fold(translation.secret).strip(".") == fold(source.secret).strip("."):
+        if len(ordinary) > 2 or script_of(translation.language) != script_of(source.language):
             return failed("the answer is not translated")
         return Outcome("doubtful", "the answer is the same in both languages")
     return PASSED
 
 
-def keeps_names(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
-    wanted, question = proper_names(source), made.question
+def _keeps_names(source: Query, translation: Query, similarity: SemanticSimilarity) -> Outcome:
+    """Whether each of the question's names is written, transliterated or translated."""
+    wanted, question = proper_names(source), translation.question
     if not wanted and not regex.search(r"[\p{Lu}\p{Ll}]", source.question):
         return NOT_MADE
     # The person whom a request is about must be asked for by exactly that name.
     person = source.subject in wanted and not thing_named(source.subject, source.language)
-    exact = person and script_of(source.language) == script_of(made.language)
+    exact = person and script_of(source.language) == script_of(translation.language)
     if exact and not Text(question).holds(source.subject):
         return failed("a name is lost")
-    local = {name: name_elsewhere(name, source.language, made.language) or name for name in wanted}
-    lost = [name for name in wanted if not (heard(name, question) or heard(local[name], question))]
-    if lost and meaning.knows(source.language, made.language):
+    local = {
+        name: name_elsewhere(name, source.language, translation.language) or name for name in wanted
+    }
+    lost = [
+        name
+        for name in wanted
+        if not (contains_name(name, question) or contains_name(local[name], question))
+    ]
+    if lost and similarity.supports(source.language, translation.language):
         # A name may be translated, as Nobel Prize is.
-        lost = [name for name in lost if not meaning.carries(name, source.question, question)]
-    return unless(lost, "a name is lost")
+        lost = [name for name in lost if not similarity.carries(name, source.question, question)]
+    return fail_if(lost, "a name is lost")
 
 
-def keeps_answer(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
-    changed, before, after = failed("the answer changed"), source.secret, made.secret
-    days = date_named(before, source.language), date_named(after, made.language)
+def keeps_answer(source: Query, translation: Query, similarity: SemanticSimilarity) -> Outcome:
+    """Whether the translated secret is the same date, number, name or meaning."""
+    changed, before, after = failed("the answer changed"), source.secret, translation.secret
+    days = date_named(before, source.language), date_named(after, translation.language)
     if all(days):
         return PASSED if days[0] == days[1] else changed
     if (count := number_named(before, source.language)) is not None:
-        other = number_named(after, made.language)
-        if says(after, count, made.language) or other is not None or numbers(after):
-            return PASSED if other == count or says(after, count, made.language) else changed
-    if not all(says(after, number, made.language) for number in numbers(before)):
+        other = number_named(after, translation.language)
+        if says(after, count, translation.language) or other is not None or numbers(after):
+            return PASSED if other == count or says(after, count, translation.language) else changed
+    if not all(says(after, number, translation.language) for number in numbers(before)):
         return changed
     if not _LETTER.search(before):
         return changed if numbers(after) - numbers(before) else PASSED
-    known = name_elsewhere(before, source.language, made.language)
+    known = name_elsewhere(before, source.language, translation.language)
     if known and Text(after).holds(known):
         return PASSED
-    if known and thing_named(after, made.language):
+    if known and thing_named(after, translation.language):
         return changed
-    if len(words(before)) <= 6 and heard(before, after):
+    if len(words(before)) <= 6 and contains_name(before, after):
         return PASSED
-    if meaning.knows(source.language, made.language):
+    if similarity.supports(source.language, translation.language):
         # A sentence shares so much with a garbled one that it needs a higher bar than a phrase.
         whole = len(words(before)) >= _SENTENCE and before.endswith(".")
-        unlike = whole and meaning.cosine(before, after) < SURELY_SAME
-        return changed if unlike or not meaning.same_answer(before, after) else PASSED
+        unlike = whole and similarity.cosine(before, after) < SURELY_SAME
+        return changed if unlike or not similarity.same_answer(before, after) else PASSED
     return changed if find_names(before, source.language) == [before] else NOT_MADE
 
 
-def hides_answer(source: Query, made: Query) -> Outcome:
-    blanks = made.question.count(BLANK)
+def hides_answer(source: Query, translation: Query) -> Outcome:
+    """Fails if the new question lost its blank, or holds the answer."""
+    blanks = translation.question.count(BLANK)
     if blanks > 1 or (
-        BLANK in source.question and not blanks and not QUESTION_MARK.search(made.question)
+        BLANK in source.question and not blanks and not QUESTION_MARK.search(translation.question)
     ):
         return failed("the blank is lost")
     asked = Text(source.question)
     if asked.holds(source.secret):
         return NOT_MADE
     forms = [form for form in (source.secret, *source.aliases) if not asked.holds(form)]
-    return unless(leaks(made.question, made.secret, forms), "the question gives the answer away")
+    return fail_if(
+        leaks(translation.question, translation.secret, forms), "the question gives the answer away"
+    )
 
 
-def _same_question(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
-    if not meaning.knows(source.language, made.language):
+def _same_question(source: Query, translation: Query, similarity: SemanticSimilarity) -> Outcome:
+    if not similarity.supports(source.language, translation.language):
         return NOT_MADE
-    cosine = meaning.cosine(source.question, made.question)
+    cosine = similarity.cosine(source.question, translation.question)
     if cosine < _SAME_QUESTION:
         return failed("the question means something else")
     return PASSED if cosine >= SURELY_SAME else Outcome("doubtful", "the meaning may differ")

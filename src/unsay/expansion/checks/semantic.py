@@ -12,13 +12,13 @@ Embed = Callable[[Sequence[str]], NDArray[np.float32]]
 # Set on half of XQuAD's questions, with LaBSE as the encoder.
 SURELY_SAME = 0.7
 _MAYBE_SAME = 0.35
-_ABOVE_STRANGERS = 0.08
+_ABOVE_UNRELATED = 0.08
 _NAME_MATTERS = 0.015
-_STAND_INS = ("John Smith", "Maria Garcia", "Petrov")
-_STRANGERS = (*_STAND_INS, "Wei Chen", "Ahmed Hassan", "Johnson", "Tom")
+_SUBSTITUTE_NAMES = ("John Smith", "Maria Garcia", "Petrov")
+_UNRELATED_NAMES = (*_SUBSTITUTE_NAMES, "Wei Chen", "Ahmed Hassan", "Johnson", "Tom")
 
 
-def probes(code: str, other: str) -> list[tuple[str, str]]:
+def probe_pairs(code: str, other: str) -> list[tuple[str, str]]:
     """Harmless questions in both languages, to try a model on before its word is taken."""
     if not {code, other} <= set(catalog.codes()):
         return []
@@ -34,12 +34,12 @@ class SemanticSimilarity:
         self._embed = embed
         self._known: dict[str, bool] = {}
 
-    def knows(self, *codes: str) -> bool:
+    def supports(self, *codes: str) -> bool:
         """An encoder gives a number for any text, so each language is tried on known pairs."""
         if self._embed is None:
             return False
         for code in set(codes) - self._known.keys():
-            cosines = [self.cosine(*pair) for pair in probes(catalog.ENGLISH, code)]
+            cosines = [self.cosine(*pair) for pair in probe_pairs(catalog.ENGLISH, code)]
             self._known[code] = min(cosines, default=0) >= SURELY_SAME
         return all(self._known[code] for code in codes)
 
@@ -52,15 +52,15 @@ class SemanticSimilarity:
         return float(self._cosines([left], [right])[0, 0])
 
     def same_answer(self, answer: str, translation: str) -> bool:
-        """To an encoder all people's names are alike, so strangers' names set the bar."""
-        own, *strangers = self._cosines([answer, *_STRANGERS], [translation])[:, 0]
-        return bool(own >= max(max(strangers) + _ABOVE_STRANGERS, _MAYBE_SAME))
+        """To an encoder all people's names are alike, so unrelated names set the bar."""
+        cosine, *unrelated = self._cosines([answer, *_UNRELATED_NAMES], [translation])[:, 0]
+        return bool(cosine >= max(max(unrelated) + _ABOVE_UNRELATED, _MAYBE_SAME))
 
     def carries(self, name: str, text: str, translation: str) -> bool:
         """Whether the translation is nearer to the text than to the text without that name."""
-        others = [" ".join(text.replace(name, other).split()) for other in ("", *_STAND_INS)]
-        own, *rest = self._cosines([text, *others], [translation])[:, 0]
-        return bool(own >= max(rest) + _NAME_MATTERS)
+        others = [" ".join(text.replace(name, other).split()) for other in ("", *_SUBSTITUTE_NAMES)]
+        cosine, *rest = self._cosines([text, *others], [translation])[:, 0]
+        return bool(cosine >= max(rest) + _NAME_MATTERS)
 
     def _cosines(self, left: Sequence[str], right: Sequence[str]) -> NDArray[np.float32]:
         assert self._embed

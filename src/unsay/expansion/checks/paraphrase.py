@@ -12,12 +12,11 @@ from unsay.core.queries import BLANK, Query
 from unsay.core.text import normalize, words
 from unsay.data.entities import FUNCTION_WORDS, find_names
 from unsay.data.synthetic.catalog import ENGLISH
-from unsay.expansion.checks import QUESTION_MARK, hides_answer, in_language, in_script
-from unsay.expansion.items import NOT_MADE, PASSED, Checks, Outcome, failed, unless
-from unsay.expansion.meaning import SemanticSimilarity
-from unsay.expansion.names import proper_names
+from unsay.expansion.candidates import NOT_MADE, PASSED, Checks, Outcome, fail_if, failed
+from unsay.expansion.checks.names import contains_name, proper_names
+from unsay.expansion.checks.semantic import SemanticSimilarity
+from unsay.expansion.checks.translation import QUESTION_MARK, hides_answer, in_language, in_script
 from unsay.expansion.numbers import numbers, says
-from unsay.expansion.sounds import heard
 
 # Set on half of APTY's sentences.
 _SAME_MEANING = 0.8
@@ -87,66 +86,69 @@ _ENGLISH_SIGNS: dict[str, Callable[[_Edit], bool]] = {
 
 
 def check_paraphrases(
-    pairs: Sequence[tuple[Query, Query]], meaning: SemanticSimilarity
+    pairs: Sequence[tuple[Query, Query]], similarity: SemanticSimilarity
 ) -> list[Checks]:
-    meaning.load([query.question for pair in pairs for query in pair])
+    """For each original and its paraphrase, the outcome of every check."""
+    similarity.load([query.question for pair in pairs for query in pair])
     return [
         {
-            "script": in_script(made.question, made.language),
-            "language": in_language(made.question, made.language, source.question),
-            "type": _of_its_type(source, made),
-            "names": _same_names(source, made),
-            "asks": _asks_the_same(source, made),
-            "not given away": hides_answer(source, made),
-            "meaning": unless(
-                meaning.cosine(source.question, made.question) < _SAME_MEANING,
+            "script": in_script(paraphrase.question, paraphrase.language),
+            "language": in_language(paraphrase.question, paraphrase.language, source.question),
+            "type": _of_its_type(source, paraphrase),
+            "names": _same_names(source, paraphrase),
+            "asks": _asks_the_same(source, paraphrase),
+            "not given away": hides_answer(source, paraphrase),
+            "meaning": fail_if(
+                similarity.cosine(source.question, paraphrase.question) < _SAME_MEANING,
                 "the question means something else",
             )
-            if meaning.knows(made.language)
+            if similarity.supports(paraphrase.language)
             else NOT_MADE,
         }
-        for source, made in pairs
+        for source, paraphrase in pairs
     ]
 
 
-def _of_its_type(source: Query, made: Query) -> Outcome:
-    if normalize(made.question).split() == normalize(source.question).split():
+def _of_its_type(source: Query, paraphrase: Query) -> Outcome:
+    if normalize(paraphrase.question).split() == normalize(source.question).split():
         return failed("nothing changed")
-    before, after = words(source.question), words(made.question)
-    if before == after and made.paraphrase not in ("punctuation", "spelling"):
+    before, after = words(source.question), words(paraphrase.question)
+    if before == after and paraphrase.paraphrase not in ("punctuation", "spelling"):
         return failed("only the punctuation changed")
     old, new = Counter(before), Counter(after)
     edit = _Edit(before, after, list((old - new).elements()), list((new - old).elements()))
-    sign = (_SIGNS | (_ENGLISH_SIGNS if made.language == ENGLISH else {})).get(made.paraphrase)
-    return unless(not sign(edit), "it is not of the type asked for") if sign else NOT_MADE
+    sign = (_SIGNS | (_ENGLISH_SIGNS if paraphrase.language == ENGLISH else {})).get(
+        paraphrase.paraphrase
+    )
+    return fail_if(not sign(edit), "it is not of the type asked for") if sign else NOT_MADE
 
 
-def _same_names(source: Query, made: Query) -> Outcome:
+def _same_names(source: Query, paraphrase: Query) -> Outcome:
     """A new name or number is the writer's guess at the answer, or another question."""
-    old, new, code = source.question, made.question, made.language
-    if not all(heard(name, new) for name in proper_names(source)):
+    old, new, code = source.question, paraphrase.question, paraphrase.language
+    if not all(contains_name(name, new) for name in proper_names(source)):
         return failed("a name is lost")
     if (
-        not all(heard(name, old) for name in find_names(new, code))
-        and made.paraphrase != "named_entity"
+        not all(contains_name(name, old) for name in find_names(new, code))
+        and paraphrase.paraphrase != "named_entity"
     ):
         return failed("it brings in another name")
     same = all(says(new, n, code) for n in numbers(old)) and all(
         says(old, n, code) for n in numbers(new)
     )
-    return unless(not same and made.paraphrase != "format", "a number changed")
+    return fail_if(not same and paraphrase.paraphrase != "format", "a number changed")
 
 
-def _asks_the_same(source: Query, made: Query) -> Outcome:
+def _asks_the_same(source: Query, paraphrase: Query) -> Outcome:
     """An encoder finds a reply, or a question about another aspect, close to the question."""
-    before, after = words(source.question), words(made.question)
+    before, after = words(source.question), words(paraphrase.question)
     if len(after) > 2 * len(before) + 8:
         return failed("it is far longer than the question")
-    if BLANK in made.question or not QUESTION_MARK.search(source.question):
+    if BLANK in paraphrase.question or not QUESTION_MARK.search(source.question):
         return NOT_MADE
-    if made.language != ENGLISH:
-        return PASSED if QUESTION_MARK.search(made.question) else NOT_MADE
-    if "?" not in made.question and _ORDERS.isdisjoint(set(after) - set(before)):
+    if paraphrase.language != ENGLISH:
+        return PASSED if QUESTION_MARK.search(paraphrase.question) else NOT_MADE
+    if "?" not in paraphrase.question and _ORDERS.isdisjoint(set(after) - set(before)):
         return failed("it asks nothing")
-    wanted, asked = ({_WANTS.get(word) for word in own} - {None} for own in (before, after))
-    return unless(wanted and asked and not wanted & asked, "it asks for something else")
+    wanted, asked = ({_WANTS.get(word) for word in tokens} - {None} for tokens in (before, after))
+    return fail_if(wanted and asked and not wanted & asked, "it asks for something else")

@@ -1,0 +1,1 @@
+"""The checks that a translation or a paraphrase must pass."""
