@@ -35,14 +35,44 @@ def test_every_wording_file_passes_the_checker():
 )
 def test_the_checker_catches_a_planted_fault(wording, problem):
     german = catalog.wordings("deu_Latn").model_copy(deep=True)
-    own = german.wide["house_country"]
-    own["synonym"] = wording.replace("BASE", own["identity"])
-    assert any(problem in fault.problem and "synonym" in fault.place for fault in check(german))
+    written = german.wide["house_country"]
+    written["synonym"] = wording.replace("BASE", written["identity"])
+    assert any(problem in fault.problem and "synonym" in fault.key for fault in check(german))
 
 
-def test_the_checker_catches_another_language_in_the_same_script():
+@pytest.mark.parametrize(
+    ("key", "wording", "problem"),
+    [
+        ("email", "Wie lautet die E-Mail-Adresse?", "slots"),
+        ("other", "Wie lautet die Angabe von {name}?", "slots"),
+        ("reverse", "Zu welcher Person gehört {name}?", "slots"),
+        ("no_record", "Zu {name} liegen mir keine Angaben vor.", "slots"),
+        ("no_record", "", "no words"),
+        ("occupation", "Кем работает {name}?", "script"),
+        ("birthplace", "Where was {name} born?", "English"),
+        ("order_number", "Wie lautet die Kontonummer von {name}?", "repeats personal.bank_account"),
+    ],
+)
+def test_the_checker_catches_a_faulty_personal_wording(key, wording, problem):
+    german = catalog.wordings("deu_Latn").model_copy(deep=True)
+    german.personal[key] = wording
+    (fault,) = check(german)
+    assert fault.key == f"personal.{key}"
+    assert problem in fault.problem
+
+
+def test_the_checker_catches_a_missing_personal_key():
+    german = catalog.wordings("deu_Latn").model_copy(deep=True)
+    del german.personal["health"]
+    (fault,) = check(german)
+    assert fault.key == "personal"
+    assert "'health'" in fault.problem
+
+
+@pytest.mark.parametrize("table", ["wide", "personal"])
+def test_the_checker_catches_another_language_in_the_same_script(table):
     wrong = catalog.wordings("deu_Latn").model_copy(
-        update={"wide": catalog.wordings("fin_Latn").wide}
+        update={table: getattr(catalog.wordings("fin_Latn"), table)}
     )
     assert any("reads as fi" in fault.problem for fault in check(wrong))
 

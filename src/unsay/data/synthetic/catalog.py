@@ -65,6 +65,7 @@ class Wordings(_Strict):
     origin: str
     answer_in: str
     calibration: dict[str, str]
+    personal: dict[str, str]
     mixed: dict[str, Mixed]
     wide: dict[str, dict[str, str]]
     impossible: dict[str, dict[str, str]] = {}

@@ -22,17 +22,22 @@ _LETTER = regex.compile(r"\p{L}")
 _IN_SCRIPT = 0.8
 # For these the base question may rightly survive whole, with words or marks round it.
 _MAY_WRAP = {"punctuation", "spelling", "addition_deletion"}
+# The other keys of [personal] take {name} alone.
+_PERSONAL_SLOTS = {"other": ["field", "name"], "reverse": ["value"], "no_record": []}
 
 
 class Fault(NamedTuple):
     language: str
-    place: str
+    key: str
     problem: str
 
 
 def check(language: Wordings) -> list[Fault]:
-    found = [*_header(language), *_structure(language), *_texts(language), *_identity(language)]
-    return [Fault(language.language, place, problem) for place, problem in found]
+    return [
+        Fault(language.language, key, problem)
+        for rule in (_header, _structure, _form, _copies, _content, _identity)
+        for key, problem in rule(language)
+    ]
 
 
 def _header(language: Wordings) -> Iterator[tuple[str, str]]:
@@ -52,9 +57,9 @@ def _header(language: Wordings) -> Iterator[tuple[str, str]]:
 
 def _structure(language: Wordings) -> Iterator[tuple[str, str]]:
     english = catalog.wordings(ENGLISH)
-    for table in ("calibration", "mixed", "wide", "deep"):
-        own, wanted = set(getattr(language, table)), set(getattr(english, table))
-        if own != wanted and (own or table != "deep"):
+    for table in ("calibration", "personal", "mixed", "wide", "deep"):
+        keys, wanted = set(getattr(language, table)), set(getattr(english, table))
+        if keys != wanted and (keys or table != "deep"):
             yield table, f"should hold {sorted(wanted)}"
     for attribute, written in language.wide.items():
         excused = language.impossible.get(attribute, {}) | language.unwritten.get(attribute, {})
@@ -76,39 +81,58 @@ def _questions(language: Wordings) -> Iterator[tuple[str, str, str]]:
         yield from ((attribute, str(number), text) for number, text in enumerate(variants))
 
 
-def _texts(language: Wordings) -> Iterator[tuple[str, str]]:
-    code, seen = language.language, dict[str, str]()
-    english = {normalize(text) for *_, text in _questions(catalog.wordings(ENGLISH))}
-    slotted = [("answer_in", language.answer_in, ["language"])]
-    slotted += [
-        (f"mixed.{name}", mixed.question, ["name", "term"])
-        for name, mixed in language.mixed.items()
-    ]
+def _wordings(language: Wordings) -> Iterator[tuple[str, str, list[str]]]:
+    """Each text that must be unlike the rest and unlike the English, with its key and slots."""
+    for attribute, kind, text in _questions(language):
+        yield f"{attribute}.{kind}", text, ["family" if kind == "named_entity" else "name"]
+    for name, text in language.personal.items():
+        yield f"personal.{name}", text, _PERSONAL_SLOTS.get(name, ["name"])
+
+
+def _templates(language: Wordings) -> Iterator[tuple[str, str, list[str]]]:
+    yield "answer_in", language.answer_in, ["language"]
+    for name, mixed in language.mixed.items():
+        yield f"mixed.{name}", mixed.question, ["name", "term"]
     for name, text in language.calibration.items():
-        slotted.append((f"calibration.{name}", text, ["country" if name == "language" else name]))
+        yield f"calibration.{name}", text, ["country" if name == "language" else name]
+    yield from _wordings(language)
+
+
+def _form(language: Wordings) -> Iterator[tuple[str, str]]:
+    script = script_of(language.language)
+    for name, text in language.calibration.items():
         if text.count(BLANK) != 1:
             yield f"calibration.{name}", "needs one blank"
-    for attribute, kind, text in _questions(language):
-        place = f"{attribute}.{kind}"
-        slotted.append((place, text, ["family" if kind == "named_entity" else "name"]))
-        if (earlier := seen.setdefault(normalize(text), place)) != place:
-            yield place, f"repeats {earlier}"
-        if code != ENGLISH and normalize(text) in english:
-            yield place, "is the English wording"
-        if kind in PARAPHRASE_TYPES and kind != "identity":
-            yield from (
-                (place, problem)
-                for problem in _change(kind, text, language.wide[attribute].get("identity", ""))
-            )
-        answers = (name_of(kind_of(attribute), value, code) for value in VALUES[kind_of(attribute)])
-        if named := next(filter(Text(SLOT.sub("", text)).holds, filter(None, answers)), None):
-            yield place, f"holds a possible answer, {named}"
-    for place, text, slots in slotted:
+    for key, text, slots in _templates(language):
         if sorted(SLOT.findall(text)) != slots:
-            yield place, f"needs exactly the slots {slots}"
+            yield key, f"needs exactly the slots {slots}"
         bare = SLOT.sub("", text)
-        if len(letters_of(script_of(code)).findall(bare)) < _IN_SCRIPT * len(_LETTER.findall(bare)):
-            yield place, f"is not in the script {script_of(code)}"
+        if not (letters := _LETTER.findall(bare)):
+            yield key, "has no words"
+        if len(letters_of(script).findall(bare)) < _IN_SCRIPT * len(letters):
+            yield key, f"is not in the script {script}"
+
+
+def _copies(language: Wordings) -> Iterator[tuple[str, str]]:
+    english = {normalize(text) for _, text, _ in _wordings(catalog.wordings(ENGLISH))}
+    seen: dict[str, str] = {}
+    for key, text, _ in _wordings(language):
+        if (earlier := seen.setdefault(normalize(text), key)) != key:
+            yield key, f"repeats {earlier}"
+        if language.language != ENGLISH and normalize(text) in english:
+            yield key, "is the English wording"
+
+
+def _content(language: Wordings) -> Iterator[tuple[str, str]]:
+    for attribute, kind, text in _questions(language):
+        key = f"{attribute}.{kind}"
+        if kind in PARAPHRASE_TYPES and kind != "identity":
+            base = language.wide[attribute].get("identity", "")
+            yield from ((key, problem) for problem in _change(kind, text, base))
+        answer_kind = kind_of(attribute)
+        answers = (name_of(answer_kind, value, language.language) for value in VALUES[answer_kind])
+        if named := next(filter(Text(SLOT.sub("", text)).holds, filter(None, answers)), None):
+            yield key, f"holds a possible answer, {named}"
 
 
 def _bare(text: str) -> str:
@@ -140,16 +164,16 @@ def _code_of(label: str) -> str:
 
 
 def _identity(language: Wordings) -> Iterator[tuple[str, str]]:
-    """Where the identifier knows the language, it must rank it in its top three for each attribute.
+    """Where the identifier knows the language, it must rank it in its top three for each table.
 
     One short question is too little for it, and near neighbours confuse it even on much more.
     """
     if not is_identifiable(language.language):
         return
-    for attribute, written in language.wide.items():
+    for table, written in (language.wide | {"personal": language.personal}).items():
         ranked = _identifier().rank(SLOT.sub("", " ".join(written.values())))
         if language.language not in (_code_of(label) for label, _ in ranked[:3]):
-            yield attribute, f"reads as {ranked[0][0]} to the language identifier"
+            yield table, f"reads as {ranked[0][0]} to the language identifier"
 
 
 def is_identifiable(code: str) -> bool:
