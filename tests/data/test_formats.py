@@ -20,6 +20,7 @@ from unsay.data.table import read_table
 from unsay.settings import Settings
 
 HEADER = ["question", "answer"]
+MANY_NAMES = [f"column_{number}" for number in range(16_383)]
 SHEET = "xl/worksheets/sheet1.xml"
 
 
@@ -193,6 +194,36 @@ def test_records_are_found_by_any_required_columns(tmp_path):
     assert list(result) == [(3, {"item": "1", "verdict": "ok", "note": ""})]
 
 
+@pytest.mark.parametrize(
+    ("delimiter", "second"),
+    [
+        ("\t", "Where is Bo Falk from?"),
+        ("\t", "Name the town of Bo Falk."),
+        (",", "Where is Bo Falk from?"),
+        (";", "Bo Falk is from ___."),
+    ],
+)
+@pytest.mark.parametrize("last", [[], [["Shoe size?", '9"']]])
+def test_a_quote_that_takes_in_other_rows_is_refused(table, delimiter, second, last):
+    rows = [HEADER, ["Motto?", '"Onwards'], [second, "Turku" if last else 'Turku"'], *last]
+    with pytest.raises(InputError, match="row 2: a quote opens here"):
+        facts(table("".join(delimiter.join(row) + "\n" for row in rows)))
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_cells_of_several_lines_are_still_read(tmp_path, delimiter):
+    rows = [("Address?", "Flat 2, 9 Mill Lane\nLeeds, UK"), ("Hi, Bo here.\nMy town?", "Turku")]
+    write_csv(tmp_path / "t.csv", rows, delimiter)
+    assert facts(tmp_path / "t.csv") == rows
+
+
+def test_unnamed_columns_do_not_hide_an_unquoted_comma(table):
+    with pytest.raises(InputError, match="row 3: has 4 cells under 2 named columns"):
+        facts(table("question,answer,,\nTown?,Turku,,\nPay?,61,500,\n"))
+    assert facts(table('question,answer,,\nPay?,"61,500",,\n')) == [("Pay?", "61,500")]
+    assert facts(table("question\tanswer\t\nPay?\t61,500\tchecked\n")) == [("Pay?", "61,500")]
+
+
 def before_rows(xml):
     return lambda data: data.replace(b"</sheetData>", xml + b"</sheetData>")
 
@@ -236,8 +267,10 @@ def test_one_long_string_in_every_cell_is_refused(tmp_path):
         ("t.jsonl", "{}\n" + '{"a":' * 70 + "1" + "}" * 70, "row 2: .*64 levels"),
         ("t.json", "[" * 70 + "]" * 70, "64 levels"),
         ("t.csv", "%PDF-1.4", "is a PDF"),
+        ("t.csv", ",".join([*HEADER, *MANY_NAMES]) + "\nWho?,Ann", "row 1 .*16,384 columns"),
+        ("t.jsonl", json.dumps(dict.fromkeys([*HEADER, *MANY_NAMES], "a")), "16,384 columns"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_limits_are_named(table, name, text, message):
     with pytest.raises(InputError, match=message):

@@ -221,6 +221,14 @@ def test_a_folder_holds_documents_unless_it_has_tables(folder):
     assert shown(read(folder({"facts.csv": "q,a\nWho?,Ann"})), "answer") == [("Ann",)]
 
 
+@pytest.mark.parametrize("name", ["letter.en.txt", "letters.jsonl"])
+def test_files_does_not_choose_among_documents_and_says_what_does(folder, name):
+    text = "Bo Falk moved to Turku in the spring."
+    path = folder({name: [{"text": text}] if name.endswith("jsonl") else text})
+    with pytest.raises(InputError, match=r"hold documents.*--document-languages"):
+        read(path, files="letter*")
+
+
 def test_a_repeated_row_is_one_fact(table):
     result = read(table("q,a\nWho?,Ann\nWho?,Ann\nWho?,Bob\n"), language="en")
     assert shown(result, "id", "answer") == [("row 2", "Ann"), ("row 4", "Bob")]

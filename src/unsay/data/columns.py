@@ -157,9 +157,8 @@ class ColumnMapper:
             raise InputError("has no 'question' (see --columns)")
         read = {name for headers in by_language.values() for name in headers.values()}
         ignored = {name for name, (column, _) in self._given.items() if column == IGNORE}
-        return ColumnMap(
-            by_language, [n for n in names if n not in {*read, *ignored, "row", "weight"}]
-        )
+        known = {*read, *ignored, "row", "weight"}
+        return ColumnMap(by_language, [name for name in names if name not in known])
 
     def check(self, where: object, unread: Iterable[str]) -> None:
         """Refuse an unread header that looks misspelt, and a `--columns` header that no row had.

@@ -12,6 +12,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from unsay.core.errors import InputError
 from unsay.core.files import write_text
 from unsay.core.queries import Query
 from unsay.data.columns import COLUMNS
@@ -60,9 +61,17 @@ def read_table(path: Path, settings: Settings) -> Table:
     if not (settings.files or settings.columns) and holds_documents(path):
         notes: list[str] = []
         return Table(document_queries(path, settings, notes), notes)
-    reader = TableReader(path, settings)
-    _check_roles_agree(reader.queries, reader.errors, reader.locations)
-    reader.finish()
+    try:
+        reader = TableReader(path, settings)
+        _check_roles_agree(reader.queries, reader.errors, reader.locations)
+        reader.finish()
+    except InputError as error:
+        if not ((settings.files or settings.columns) and holds_documents(path)):
+            raise
+        raise InputError(
+            f"{path} seems to hold documents, but --files and --columns are for tables. Choose "
+            f"among documents with --document-languages or --forget-documents. As a table: {error}"
+        ) from None
     queries = _join_repeated_facts(reader.queries, reader.generated_ids)
     return Table(queries, reader.notes, reader.extras, reader.locations)
 

@@ -100,12 +100,19 @@ def _distinct(names: list[str]) -> list[str]:
     return distinct
 
 
+def _widths(names: list[str], delimiter: str) -> tuple[int, int]:
+    """The position of the last named column, and of the last that may hold text."""
+    named = max(position for position, name in enumerate(names, 1) if name)
+    # Unnamed columns at the end would hide the second half of an unquoted 85,000.
+    return named, len(names) if delimiter in ("", "\t") else named
+
+
 def under_header(
     header: Header, rows: Iterable[tuple[int, list[Any] | Unreadable]]
 ) -> Iterator[Row]:
     """Rows by column name, less blank ones and repeats of the header."""
     names, known = _distinct(header.names), set(header.names)
-    width = max(position for position, name in enumerate(header.names, 1) if name)
+    width, allowed = _widths(header.names, header.delimiter)
     short = max(map(len, known)) + 8
     for number, cells in rows:
         if isinstance(cells, Unreadable):
@@ -119,9 +126,13 @@ def under_header(
             if {*again, ""} == {*known, ""}:
                 # Files joined end to end need not order their columns alike.
                 names = _distinct(again)
+                width, allowed = _widths(again, header.delimiter)
                 continue
-        if len(cells) > len(names) and any(cell.strip() for cell in cells[width:]):
-            cause = f"has {len(cells)} cells under {len(names)} columns"
-            yield number, Unreadable(f"{cause}, so put quotes round text with {header.delimiter!r}")
+        if len(cells) > allowed and any(cell.strip() for cell in cells[width:]):
+            cause = (
+                f"has {len(cells)} cells under {width} named columns, so put quotes round text "
+                f"with {header.delimiter!r}, or name every column"
+            )
+            yield number, Unreadable(cause)
         else:
             yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=False))

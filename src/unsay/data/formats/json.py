@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from unsay.core.errors import InputError
-from unsay.data.errors import MAX_DEPTH, MAX_ROWS, check_limit
+from unsay.data.errors import MAX_COLUMNS, MAX_DEPTH, MAX_ROWS, check_limit
 from unsay.data.formats.headers import Cells, HeaderSpec, Row, Tables, Unreadable, column_name
 from unsay.data.formats.text import split_lines
 
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_WIDE = Unreadable(f"is over the limit of {MAX_COLUMNS:,} columns")
 _NEXT = re.compile(r"[^\s\ufeff]")
 
 
@@ -35,7 +36,9 @@ def _too_deep(value: Any) -> bool:
 
 
 def _row(value: Any) -> Cells | Unreadable:
-    return value if isinstance(value, dict) else Unreadable("is not a JSON object")
+    if not isinstance(value, dict):
+        return Unreadable("is not a JSON object")
+    return _TOO_WIDE if len(value) > MAX_COLUMNS else value
 
 
 def _line(line: str) -> Cells | Unreadable:
