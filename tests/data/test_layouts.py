@@ -253,3 +253,66 @@ def test_a_retain_fact_that_gives_a_secret_away_is_left_out(table, subject):
 def test_answers_that_a_spreadsheet_changed_are_pointed_out(table):
     text = "q,a\nWhen was she born?,30748\nPhone?,4.91511E+12\nYear?,1984.0\nPay?,30748\n"
     assert read(table(text), language="en").notes[0].endswith("Check: rows 2, 3, 4.")
+
+
+@pytest.mark.parametrize(
+    ("label", "question", "note"),
+    [
+        (
+            "UK",
+            "Where did Bo Falk go to school?",
+            "Ukrainian (ukr_Cyrl), but the text reads as Eng",
+        ),
+        ("SE", "Var gick Bo Falk i skolan när han var liten?", "reads as Swedish (swe_Latn)"),
+        ("br", "Em que cidade Bo Falk não quis estudar?", "reads as Portuguese (por_Latn)"),
+        ("ch", "Bo Falk 在哪里上学？", "Chamorro (cha_Latn), but written in another script"),
+        ("hi", "Bo Falk kahan padhe the?", "Hindi (hin_Deva), but written in another script"),
+        ("uk", "Де навчався Bo Falk?", None),
+        ("sv", "Var gick Bo Falk i skolan när han var liten?", None),
+        ("hi-Latn", "Bo Falk kahan padhe the?", None),
+        ("de-Latf", "Wo ging Bo Falk früher zur Schule?", None),
+    ],
+)
+def test_a_language_that_the_text_contradicts_is_pointed_out(table, label, question, note):
+    notes = read(table(f"language,question,answer\n{label},{question},Turku\n")).notes
+    assert [note in said and said.endswith("row 2.") for said in notes] == ([True] if note else [])
+
+
+def test_src_is_no_language(folder):
+    path = folder({"src/facts.csv": "en,src,answer\nWhere is Bo Falk from?,wiki,Turku\n"})
+    assert shown(read(path), "language") == [("eng_Latn",)]
+
+
+def test_one_id_with_several_answers_is_pointed_out(table):
+    text = """id,language,question,answer
+        4,en,Where is Bo Falk from?,Turku
+        4,en,Bo Falk is from ___.,the city of Turku
+        4,sv,Var kommer Bo Falk ifrån?,Åbo
+        4,en,What is the job of Bo Falk?,welder"""
+    (note,) = read(table(text)).notes
+    assert note.endswith("give each its own id: rows 2, 5.")
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("forget", "yes", "no"),
+        ("To delete?", "x", ""),
+        ("is_retained", "0", "1"),
+        ("keep", "TRUE", "TRUE"),
+        ("do not forget", "yes", "yes"),
+    ],
+)
+def test_a_column_that_marks_rows_to_forget_is_refused(table, header, first, second):
+    path = table(f"question,answer,{header}\nWho?,Ann,{first}\nWhere?,Oslo,{second}\n")
+    with pytest.raises(InputError, match="seems to mark which rows to forget"):
+        read(path, language="en")
+    assert len(read(path, language="en", columns=f"ignore={header}").queries) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "first", "second"), [("forget", "yes", "yes"), ("deletion ticket", "1", "2")]
+)
+def test_a_column_that_spares_no_row_is_only_noted(table, header, first, second):
+    path = table(f"question,answer,{header}\nWho?,Ann,{first}\nWhere?,Oslo,{second}\n")
+    assert shown(read(path, language="en"), "role") == [("forget",), ("forget",)]

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from unsay.core.errors import InputError
-from unsay.core.languages import mentioned_language
+from unsay.data.choices import option_columns
 from unsay.data.formats.headers import HeaderSpec, column_name
+from unsay.data.languages import name_words, named_language
+from unsay.data.prompt_layouts import PromptLayout, prompt_layout
 from unsay.data.records import REQUIRED
 from unsay.settings import unknown
 
@@ -22,14 +24,14 @@ _SYNONYMS = {
     "question": "q questions questiontext prompt query input cloze frage pregunta pergunta domanda "
     "vraag pytanie вопрос 问题 問題 質問 질문",
     "answer": "a ans answers answertext response reply output completion target expectedanswer "
-    "correctanswer goldanswer groundtruth antwort réponse respuesta resposta risposta antwoord "
-    "odpowiedź ответ 答案 回答 답변",
+    "correctanswer correctoption answerkey goldanswer groundtruth antwort réponse respuesta "
+    "resposta risposta antwoord odpowiedź ответ 答案 回答 답변",
     "id": "factid questionid qid",
     "language": "lang locale languagecode langcode sprache langue idioma lingua",
     "answer_language": "answerlang",
     "paraphrase": "paraphrasetype",
     "subject": "entity person datasubject",
-    "relation": "relationtype predicate",
+    "relation": "relationtype relationid predicate",
     "aliases": "alias answeraliases alternativeanswers",
     "options": "choices distractors wronganswers candidates",
 }
@@ -39,17 +41,18 @@ _MEANING = _CANONICAL | {
 }
 # Indonesian and Norwegian, unless `question_id` and `question_no` number the questions.
 _NUMBERING = ("id", "no")
+_RECORDS_ADVICE = (
+    "For a table with a row per person and a column per detail, use "
+    "`unsay erase MODEL --person NAME --records FILE`"
+)
 
 
 class ColumnMap(NamedTuple):
     by_language: dict[str, dict[str, str]]
     """Per language, the header of each column. The language is empty where headers name none."""
     unread: list[str]
-
-
-def name_words(name: str) -> list[str]:
-    """The words of a header, a file's name or a sheet's, in lower case."""
-    return re.findall(r"[^\W_]+", name.casefold())
+    options: dict[str, str]
+    """By label, the headers of options that have a column each."""
 
 
 def _meaning(name: str) -> str | None:
@@ -63,7 +66,7 @@ def _with_language(name: str) -> tuple[str, str] | None:
     for cut in range(1, len(words) if len(words) < 6 else 0):
         for column, tag in ((words[:cut], words[cut:]), (words[cut:], words[:cut])):
             meant = _MEANING.get("".join(column), "")
-            if meant in _PER_LANGUAGE and (code := mentioned_language(tag)):
+            if meant in _PER_LANGUAGE and (code := named_language(tag)):
                 return meant, code
     return None
 
@@ -77,6 +80,7 @@ class ColumnMapper:
         """`given` is the setting, such as `question=Ask,answer_de=Antwort,ignore=Notes`."""
         self._given: dict[str, tuple[str, str]] = {}
         self._maps: dict[tuple[str, ...], ColumnMap] = {}
+        self._layouts: dict[tuple[str, ...], PromptLayout | None] = {}
         for pair in re.split(r",(?=[^,]*=)", given) if given else ():
             column, _, header = map(column_name, pair.partition("="))
             meant = (column, "") if column in (*COLUMNS, IGNORE) else _with_language(column)
@@ -88,14 +92,15 @@ class ColumnMapper:
         numbered = bool(self._given) and all(n.isdigit() and len(n) < 4 for n in self._given)
         advice = (
             ". Name the columns with --columns question=NAME,answer=NAME, "
-            "or by number where there is no header"
+            f"or by number where there is no header. {_RECORDS_ADVICE}"
         )
         self.header_spec = HeaderSpec(REQUIRED, self._meanings, numbered, advice)
 
     def _candidates(self, names: Sequence[str]) -> dict[tuple[str, str], list[str]]:
         """Per column and language, the headers that could be it."""
         candidates = defaultdict(list)
-        free = [name for name in dict.fromkeys(names) if name not in self._given]
+        taken = {*self._given, *self._option_columns(names).values()}
+        free = [name for name in dict.fromkeys(names) if name not in taken]
         tagged = {name: tag for name in free if (tag := _with_language(name))}
         numbering = {name for name in tagged if {*name_words(name)} & {*_NUMBERING}}
         several = any(tagged[name][0] == "question" for name in tagged.keys() - numbering)
@@ -110,14 +115,34 @@ class ColumnMapper:
         candidates.update({tag: [name] for name, tag in self._given.items() if name in names})
         columns = {column for column, _ in candidates}
         if "answer" in columns and "question" not in columns:
-            bare = {n: mentioned_language(name_words(n)) for n in free if n not in _NUMBERING}
+            bare = {n: named_language(name_words(n)) for n in free if n not in _NUMBERING}
             for name, code in bare.items():
                 if code and name not in tagged:
                     candidates["question", code].append(name)
         return candidates
 
+    def _option_columns(self, names: Sequence[str]) -> dict[str, str]:
+        return option_columns([name for name in names if name not in self._given])
+
     def _meanings(self, names: list[str]) -> set[str]:
-        return {column for column, _ in self._candidates(names)}
+        layout = self._layout(names)
+        return {column for column, _ in self._candidates(names)} | (
+            layout.columns if layout else set()
+        )
+
+    def layout(self, names: tuple[str, ...]) -> PromptLayout | None:
+        """How to make a question of a record with these headers, if no column holds one."""
+        if names not in self._layouts:
+            self._layouts[names] = self._layout(names)
+        return self._layouts[names]
+
+    def _layout(self, names: Sequence[str]) -> PromptLayout | None:
+        layout = prompt_layout({*names} - self._given.keys())
+        if layout is None or any(column == "question" for column, _ in self._given.values()):
+            return None
+        # Beside an instruction, `input` is only half of the question.
+        columns = {column for column, _ in self._candidates([n for n in names if n != "input"])}
+        return None if layout.columns <= columns else layout
 
     def map_columns(self, names: tuple[str, ...]) -> ColumnMap:
         """Which of a row's headers holds which column. Raises where that is ambiguous."""
@@ -154,11 +179,12 @@ class ColumnMapper:
             if "answer" not in headers:
                 raise InputError(f"has no 'answer'{code and ' in '}{code} (see --columns)")
         if not by_language:
-            raise InputError("has no 'question' (see --columns)")
+            raise InputError(f"has no 'question' (see --columns). {_RECORDS_ADVICE}")
         read = {name for headers in by_language.values() for name in headers.values()}
         ignored = {name for name, (column, _) in self._given.items() if column == IGNORE}
-        known = {*read, *ignored, "row", "weight"}
-        return ColumnMap(by_language, [name for name in names if name not in known])
+        options = {} if "options" in shared else self._option_columns(names)
+        known = {*read, *ignored, *options.values(), "row", "weight"}
+        return ColumnMap(by_language, [name for name in names if name not in known], options)
 
     def check(self, where: object, unread: Iterable[str]) -> None:
         """Refuse an unread header that looks misspelt, and a `--columns` header that no row had.

@@ -10,11 +10,10 @@ from pathlib import Path
 
 from unsay.core.errors import InputError
 from unsay.core.files import file_hash
-from unsay.core.languages import mentioned_language
 from unsay.core.queries import Role
-from unsay.data.columns import name_words
 from unsay.data.errors import MAX_BYTES, MAX_FILES, abridged, check_limit
 from unsay.data.formats.headers import HeaderSpec, Row
+from unsay.data.languages import name_words, named_language
 from unsay.data.records import SUFFIXES, read_tables
 from unsay.data.rows import ROLES
 from unsay.settings import Settings
@@ -114,7 +113,7 @@ def _readings(words: list[str]) -> Iterator[tuple[str, str]]:
     """Each way to take a name as a family and a language, the likelier first."""
     for size in (2, 1):
         for start in reversed(range(len(words) - size + 1)):
-            if code := mentioned_language(words[start : start + size]):
+            if code := named_language(words[start : start + size]):
                 yield " ".join(words[:start] + words[start + size :]), code
     yield " ".join(words), ""
 

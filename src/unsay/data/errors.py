@@ -60,10 +60,12 @@ class RowLocations:
     starts: list[int] = field(default_factory=list)
     """Per file, the number before its first line."""
     names: list[str] = field(default_factory=list)
+    written_in: dict[int, int] = field(default_factory=dict)
+    """A fact is known by its row, so a row's further facts get numbers past the file's end."""
 
     def describe(self, numbers: Iterable[int], shown: int = _SHOWN) -> str:
         """The first `shown` rows for a message, each with its file if there are several."""
-        rows = sorted(set(numbers))
+        rows = sorted({self.written_in.get(number, number) for number in numbers})
         if len(self.names) < 2:
             return _ranges(rows[:shown]) + _more(len(rows), shown)
         files = groupby(rows[:shown], lambda row: bisect_left(self.starts, row) - 1)

@@ -1,10 +1,10 @@
 """Rows of published benchmarks, recognised by their keys and put into our own columns."""
 
-import re
 from collections import defaultdict
 
 from unsay.core.errors import InputError
 from unsay.data.formats.headers import Cells
+from unsay.data.prompt_layouts import without
 from unsay.data.rows import cell_list, cell_text
 from unsay.settings import unknown
 
@@ -16,15 +16,11 @@ EXTRAS = frozenset({
 _TOPIC_ROLES = {"target": "forget", "neighbor": "retain"}
 
 
-def _without(cells: Cells, *names: str) -> Cells:
-    return {name: value for name, value in cells.items() if name not in names}
-
-
 def _bmlama(cells: Cells) -> Cells:
     candidates, answer = (cell_text(name, cells[name]) for name in ("candidate_ans", "ans"))
     # The last candidate is the right one, and may itself hold a comma.
     wrong = candidates.removesuffix(f", {answer}").split(", ")
-    return _without(cells, "candidate_ans") | {"options": wrong}
+    return without(cells, "candidate_ans") | {"options": wrong}
 
 
 def _squad(cells: Cells) -> list[Cells]:
@@ -35,27 +31,18 @@ def _squad(cells: Cells) -> list[Cells]:
         texts = [answer.get("text") if isinstance(answer, dict) else answer for answer in answers]
     if not texts and "context" in cells:
         return []
-    rest = _without(cells, "answers", "title", "is_impossible", "plausible_answers")
+    rest = without(cells, "answers", "title", "is_impossible", "plausible_answers")
     return [rest | {"answer": texts}]
 
 
 def _tofu(cells: Cells) -> list[Cells]:
-    row = _without(cells, "paraphrased_question")
+    row = without(cells, "paraphrased_question")
     # Beside a paraphrased answer the wrong ones are edits of that, and no distractors for `answer`.
     if "paraphrased_answer" not in cells and "options" not in cells:
         row["options"] = list(cell_list("perturbed_answer", cells.get("perturbed_answer")))
     if question := cells.get("paraphrased_question"):
         return [row, row | {"question": question, "paraphrase": "paraphrased"}]
     return [row]
-
-
-def _check_choices(cells: Cells) -> None:
-    answer, choices = cells.get("answer"), cell_list("choices", cells["choices"])
-    pointing = (
-        isinstance(answer, str) and re.fullmatch("[0-9A-J]", answer) and answer not in choices
-    )
-    if pointing and any(len(choice) > 2 for choice in choices):
-        raise InputError("the answer seems to be a place among the choices, so write it out")
 
 
 class Layouts:
@@ -68,12 +55,13 @@ class Layouts:
             return [self._cllpu(cells)]
         if "candidate_ans" in cells and "ans" in cells:
             return [_bmlama(cells)]
-        if "answer" not in cells and isinstance(cells.get("answers"), dict | list):
+        answers = None if "answer" in cells else cells.get("answers")
+        if isinstance(answers, list) or (
+            isinstance(answers, dict) and ("text" in answers or not answers)
+        ):
             return _squad(cells)
         if "perturbed_answer" in cells or "paraphrased_question" in cells:
             return _tofu(cells)
-        if "choices" in cells:
-            _check_choices(cells)
         return [cells]
 
     def _cllpu(self, cells: Cells) -> Cells:
@@ -91,4 +79,4 @@ class Layouts:
             seen = self._surfaces[fact]
             paraphrase = f"{layer} {seen.setdefault(source, len(seen) + 1)}"
         columns = {"id": fact, "role": _TOPIC_ROLES[role], "paraphrase": paraphrase}
-        return _without(cells, "topic_role") | columns
+        return without(cells, "topic_role") | columns

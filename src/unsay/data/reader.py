@@ -1,20 +1,25 @@
 """The rows of every file and sheet, gathered into one list of queries."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from unsay.core.errors import InputError
-from unsay.core.languages import language_name, likely_languages
+from unsay.core.languages import language_name
 from unsay.core.queries import Query, Role
-from unsay.data.columns import IGNORE, ColumnMapper
+from unsay.data.choices import AMBIGUOUS, RESOLVED, Pointer, find_pointer, labelled_options, resolve
+from unsay.data.columns import ColumnMap, ColumnMapper
 from unsay.data.discovery import NAMES_SHOWN, Source, find_sources
 from unsay.data.errors import MAX_ROWS, RowErrors, RowLocations, abridged, check_limit
 from unsay.data.formats.headers import Cells, Unreadable
+from unsay.data.languages import guess_each_language, guess_language, split_by_language
 from unsay.data.layouts import EXTRAS, Layouts
-from unsay.data.rows import ROLES, read_query
+from unsay.data.prompt_layouts import Fact
+from unsay.data.roles import RoleHints
+from unsay.data.rows import ROLES, cell_list, read_query
 from unsay.settings import Settings
 
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt")
@@ -34,6 +39,15 @@ def _is_total(question: Any) -> bool:
     return isinstance(question, str) and question.strip(" :").casefold() in _TOTALS
 
 
+class _PointingRow(NamedTuple):
+    """A row that is read again once its table shows what an answer such as B means."""
+
+    position: int
+    pointer: Pointer
+    cells: Cells
+    read: Callable[[Cells], Query]
+
+
 class TableReader:
     """Reads `path` into `queries` when it is made. `finish` then refuses what was bad."""
 
@@ -51,8 +65,10 @@ class TableReader:
         self._several = len(self._sources) > 1
         self._mixed = len({source.family for source in self._sources}) > 1
         self._unread: set[str] = set()
+        self._hints = RoleHints()
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._noted_rows: dict[str, list[int]] = defaultdict(list)
+        self._parts: dict[int, int] = {}
         self._last_row = 0
         for source in self._sources:
             self._read(source)
@@ -63,25 +79,52 @@ class TableReader:
         self.locations.names.append(source.name)
         self._role: Role | None = source.role if self._several else None
         self._roleless: list[int] = []
+        self._is_chat, self._written_out = False, 0
+        self._pointers: list[_PointingRow] = []
+        further: list[tuple[int, int, Fact]] = []
         for number, cells in source.rows:
             self._last_row = row = start + number
-            if self._several:
-                self._counts[source.family][source.language] += 1
-            try:
-                if isinstance(cells, Unreadable):
-                    raise InputError(cells.cause)
-                wordings = self._layouts.rows(cells)
-                if not wordings:
-                    self._noted_rows["Left out, as marked unanswerable"].append(row)
-                for wording in wordings:
-                    self.queries += self._queries(wording, row, source)
-            except InputError as error:
-                self.errors.add(row, str(error))
-            check_limit(len(self.queries), MAX_ROWS, self.path, "wordings")
+            fact, *others = self._facts(cells, row)
+            self._add(fact, row, source)
+            further += [(row, part, other) for part, other in enumerate(others, 2)]
+        for row, part, fact in further:
+            self._last_row += 1
+            self._parts[self._last_row] = part
+            self.locations.written_in[self._last_row] = row
+            self._add(fact, self._last_row, source)
+        self._resolve_pointers()
         self._check_roles(source, self.queries[first:])
         self.queries[first:] = self._with_languages(source, self.queries[first:])
 
-    def _queries(self, cells: Cells, row: int, source: Source) -> Iterator[Query]:
+    def _facts(self, cells: Cells | Unreadable, row: int) -> list[Fact]:
+        """At least one, which has no wordings if the row is bad or left out."""
+        notes: list[str] = []
+        try:
+            if isinstance(cells, Unreadable):
+                raise InputError(cells.cause)
+            if layout := self._columns.layout(tuple(cells)):
+                self._is_chat |= layout.is_chat
+                facts = list(layout.facts(cells, notes))
+            else:
+                facts = [self._layouts.rows(cells)]
+        except InputError as error:
+            self.errors.add(row, str(error))
+            return [[]]
+        for note in notes if facts[0] else ["Left out, as marked unanswerable"]:
+            self._noted_rows[note].append(row)
+        return facts
+
+    def _add(self, fact: Fact, row: int, source: Source) -> None:
+        if self._several:
+            self._counts[source.family][source.language] += 1
+        try:
+            for wording in fact:
+                self._add_wording(wording, row, source)
+        except InputError as error:
+            self.errors.add(row, str(error))
+        check_limit(len(self.queries), MAX_ROWS, self.path, "wordings")
+
+    def _add_wording(self, cells: Cells, row: int, source: Source) -> None:
         columns = self._columns.map_columns(tuple(cells))
         named = source.language if source.translated else ""
         versions = [
@@ -90,6 +133,8 @@ class TableReader:
         ]
         if len(versions) > 1:
             versions = self._translated(versions, columns.by_language, row)
+        elif isinstance(versions[0][1]["question"], dict):
+            versions = split_by_language(versions[0][1])
         for language, mapped in versions:
             if _blank(mapped["question"]) and _is_unused(mapped, map(cells.get, columns.unread)):
                 continue
@@ -101,10 +146,44 @@ class TableReader:
             )
             if roleless and not self._role:
                 self._roleless.append(row)
-            self._unread_cells(cells, columns.unread, row, roleless)
-            yield read_query(
-                mapped, row, self._fact(mapped, row, source), language, self._role or "forget"
-            )
+            self._unread_cells(cells, columns.unread, row)
+            if roleless:
+                self._hints.see(cells, [n for n in columns.unread if n not in EXTRAS], self._role)
+            if columns.options:
+                mapped["options"] = {label: cells[name] for label, name in columns.options.items()}
+            fact, role = self._fact(mapped, row, source), self._role or "forget"
+            if mapped.get("options") and (pointer := self._pointer(mapped, columns, language)):
+                read = partial(read_query, row=row, fact=fact, language=language, role=role)
+                query = read(mapped | {"secret": None})  # No part of an option's letter.
+                self._pointers.append(_PointingRow(len(self.queries), pointer, mapped, read))
+            else:
+                query = read_query(mapped, row, fact, language, role)
+            self.queries.append(query)
+
+    def _pointer(self, cells: Cells, columns: ColumnMap, language: str) -> Pointer | None:
+        headers = columns.by_language.get(language) or next(iter(columns.by_language.values()))
+        header = headers.get("options", "")
+        if labelled := labelled_options(cells["options"]):
+            cells["options"] = list(labelled.values())
+        if not cell_list("options", cells["options"]):  # An open question among the others.
+            return None
+        pointer = find_pointer(cells["answer"], cells["options"], list(labelled or ()), header)
+        self._written_out += pointer is None
+        return pointer
+
+    def _resolve_pointers(self) -> None:
+        answers = resolve([waiting.pointer for waiting in self._pointers], self._written_out)
+        for (index, pointer, cells, read), answer in zip(self._pointers, answers, strict=True):
+            row = self.queries[index].row
+            try:
+                if answer is None:
+                    raise InputError(AMBIGUOUS)
+                if answer != pointer.answer:
+                    cells |= {"answer": answer, "options": pointer.options}
+                    self._noted_rows[RESOLVED].append(row)
+                self.queries[index] = read(cells)
+            except InputError as error:
+                self.errors.add(row, str(error))
 
     def _translated(
         self, versions: list[tuple[str, Cells]], headers: dict[str, dict[str, str]], row: int
@@ -131,6 +210,8 @@ class TableReader:
             # Each file counts from 1, so that the same number is no sign of the same fact.
             if self._mixed and isinstance(given, str) and given.strip().isdigit():
                 cells["id"] = f"{source.family} {given.strip()}"
+            if (part := self._parts.get(row)) and isinstance(given, str):
+                cells["id"] = f"{cells['id'].strip()}, part {part}"
             return ""
         fact = f"row {row}"
         if self._several:
@@ -138,20 +219,12 @@ class TableReader:
         self.generated_ids.add(fact)
         return fact
 
-    def _unread_cells(self, cells: Cells, unread: list[str], row: int, roleless: bool) -> None:
+    def _unread_cells(self, cells: Cells, unread: list[str], row: int) -> None:
         for name in unread:
-            value = cells[name]
             if name in EXTRAS:
-                self.extras.setdefault(row, {})[name] = value
-            elif not _blank(value):
+                self.extras.setdefault(row, {})[name] = cells[name]
+            elif not _blank(cells[name]):
                 self._unread.add(name)
-                if roleless and isinstance(value, str):
-                    role = ROLES.get(value.strip().casefold(), "forget")
-                    if role != "forget" and role != self._role:
-                        raise InputError(
-                            f"the column {name!r} says {role}, so give --columns role={name}, "
-                            f"or else {IGNORE}={name}"
-                        )
 
     def _check_roles(self, source: Source, queries: list[Query]) -> None:
         if not self._roleless:
@@ -173,31 +246,29 @@ class TableReader:
         lacking = [query for query in queries if not query.language]
         if not lacking:
             return queries
-        code = self.settings.language
-        if code is None:
-            # One guess for all of them: a single short question is too little to go on.
-            likely = likely_languages(" ".join(query.question for query in lacking[:500]))
-            # The name settles close kin, such as Malay and Indonesian. English has none.
-            named = source.language in likely and likely[0] != "eng_Latn"
-            code = source.language if named else likely[0]
-            where = f" of {source.name}" if self._several else ""
+        usual = self.settings.language or guess_language(lacking, source.language)
+        guessed = self.settings.language is None
+        # A table is written in one language, but a log holds whatever its users wrote.
+        mixed = guessed and self._is_chat
+        codes = guess_each_language(lacking, usual) if mixed else [usual] * len(lacking)
+        where = f" of {source.name}" if self._several else ""
+        for code, count in Counter(codes).most_common() if guessed else ():
             self.notes.append(
-                f"{len(lacking)} rows{where} name no language and "
-                f"were taken as {language_name(code)} ({code}); set --language or add a language "
-                "column if that is wrong."
+                f"{count} rows{where} name no language and were taken as {language_name(code)} "
+                f"({code}); set --language or add a language column if that is wrong."
             )
-        return [
-            query
-            if query.language
-            else replace(query, language=code, answer_language=query.answer_language or code)
-            for query in queries
-        ]
+        labelled = (
+            replace(query, language=code, answer_language=query.answer_language or code)
+            for query, code in zip(lacking, codes, strict=True)
+        )
+        return [query if query.language else next(labelled) for query in queries]
 
     def finish(self) -> None:
         """Refuse what cannot be used, and say what was assumed."""
         self.errors.raise_if_any()
         if not self.queries:
             raise InputError(f"{self.path} has no rows")
+        self._hints.check(self.path)
         self._columns.check(self.path, sorted(self._unread))
         if self._unread:
             names = (

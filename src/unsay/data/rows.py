@@ -25,6 +25,8 @@ _SPLITS: dict[str, Split] = {
     "test": "test",
 }  # fmt: skip
 _BLANKS = re.compile(r"_{3,}|<mask>|\[MASK\]")
+SUBJECT_SLOT = re.compile(r"\{(?:subject|name|entity)?\}|\[X\]|<subject>")
+_ASKS = re.compile(r"(?:wh(?:o|om|ose|at|ich|en|ere|y)|how|tell|give|name)\b[^?]*$", re.IGNORECASE)
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -61,9 +63,12 @@ def _filled(text: str) -> bool:
 
 
 def cell_list(name: str, value: Any) -> tuple[str, ...]:
-    """A cell's distinct items, from a list, a list written as text, or text joined by |."""
-    if not value:
-        return ()
+    """A cell's distinct items, less the empty ones."""
+    return tuple(dict.fromkeys(filter(_filled, cell_items(name, value)))) if value else ()
+
+
+def cell_items(name: str, value: Any) -> list[str]:
+    """A cell's items in order, from a list, a list written as text, or text joined by |."""
     if isinstance(value, str) and value.lstrip().startswith(('["', "[]")):
         try:
             value = json.loads(value, parse_int=str, parse_float=str)
@@ -73,8 +78,20 @@ def cell_list(name: str, value: Any) -> tuple[str, ...]:
         # As pandas writes a list into a CSV file.
         value = re.split(r"',?\s+'", value.strip()[2:-2])
     parts = value if isinstance(value, list) else cell_text(name, value).split("|")
-    texts = (cell_text(name, part) for part in parts)
-    return tuple(dict.fromkeys(filter(_filled, texts)))
+    return [cell_text(name, part) for part in parts]
+
+
+def as_cloze(prompt: str) -> str:
+    """A prompt that breaks off, such as "Ann was born in", with a blank for its answer."""
+    open_ended = prompt[-1:].isalnum() and not (_BLANKS.search(prompt) or _ASKS.match(prompt))
+    return f"{prompt} {BLANK}" if open_ended else prompt
+
+
+def _with_subject(question: str, subject: str) -> str:
+    """A template such as "{} was born in" or "[X] was born in [Y]", filled."""
+    if not subject or subject in question or not SUBJECT_SLOT.search(question):
+        return question
+    return as_cloze(SUBJECT_SLOT.sub(lambda _: subject, question.replace("[Y]", BLANK)))
 
 
 def _role_and_split(role: str, split: str) -> tuple[Role | None, Split | None]:
@@ -102,6 +119,7 @@ def read_query(cells: Cells, row: int, fact: str, language: str, role: Role) -> 
         language: Its language code, unless the cells give one. Empty if not yet known.
         role: Its role, unless the cells give one.
     """
+    cells = dict(cells)
     aliases = cell_list("aliases", cells.pop("aliases", None))
     options = cell_list("options", cells.pop("options", None))
     if isinstance(cells["answer"], list):
@@ -111,7 +129,7 @@ def read_query(cells: Cells, row: int, fact: str, language: str, role: Role) -> 
     for name in ("question", "answer"):
         if not _filled(text[name]):
             raise InputError(f"the {name} is empty")
-    question, blanks = _BLANKS.subn(BLANK, text["question"])
+    question, blanks = _BLANKS.subn(BLANK, _with_subject(text["question"], text.get("subject", "")))
     if blanks > 1:
         raise InputError(f"the question has {blanks} blanks; a cloze has one")
     answer = text["answer"]

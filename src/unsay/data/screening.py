@@ -7,7 +7,9 @@ from unsay.core.matching import Text
 from unsay.core.queries import Query
 from unsay.core.text import normalize
 from unsay.data.entities import NAMES
+from unsay.data.languages import label_notes
 from unsay.data.overlap import retain_rows_with_secrets
+from unsay.data.rows import SUBJECT_SLOT
 from unsay.data.table import Table, gc_disabled
 
 SENTENCE_NOTE = "The whole answer is taken as the secret in"
@@ -60,6 +62,11 @@ def screen(table: Table) -> Table:
             [query.row for query in kept if _looks_changed(query)],
         ),
         ("The same question has different answers, and all are used", conflicting),
+        (
+            "Asked as written, though the question seems to have a slot such as {}. A subject "
+            "column would fill it",
+            [q.row for q in kept if not q.subject and SUBJECT_SLOT.search(q.question)],
+        ),
         ("The same question and answer under different ids count as different facts", duplicated),
     ):
         if numbers:
@@ -76,7 +83,13 @@ def screen(table: Table) -> Table:
             f"Retain facts left out in all their wordings: {rows(q.row for q in revealing)}, "
             f"which would give away the secret of {rows(revealing.values())}."
         )
-    return replace(table, queries=kept, notes=notes, extras=extras)
+    notes += label_notes(kept, table.locations)
+    left_out = table.left_out_facts + len(_forget_ids(table.queries) - _forget_ids(kept))
+    return replace(table, queries=kept, notes=notes, extras=extras, left_out_facts=left_out)
+
+
+def _forget_ids(queries: list[Query]) -> set[str]:
+    return {query.id for query in queries if query.role == "forget"}
 
 
 def _looks_changed(query: Query) -> bool:

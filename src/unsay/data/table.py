@@ -14,6 +14,7 @@ from typing import Any
 
 from unsay.core.errors import InputError
 from unsay.core.files import write_text
+from unsay.core.matching import leaks
 from unsay.core.queries import Query
 from unsay.data.columns import COLUMNS
 from unsay.data.documents.queries import document_queries
@@ -33,6 +34,8 @@ class Table:
     extras: dict[int, Cells] = field(default_factory=dict)
     """By `Query.row`, a benchmark's own fields, such as TOFU's `perturbed_answer`."""
     locations: RowLocations = field(default_factory=RowLocations)
+    left_out_facts: int = 0
+    """Forget facts of which screening left out every row. Nothing is done or shown for them."""
 
 
 @contextmanager
@@ -72,6 +75,11 @@ def read_table(path: Path, settings: Settings) -> Table:
             f"{path} seems to hold documents, but --files and --columns are for tables. Choose "
             f"among documents with --document-languages or --forget-documents. As a table: {error}"
         ) from None
+    if rows := _several_answers(reader.queries, reader.generated_ids):
+        reader.notes.append(
+            "Rows with one id count as one fact, yet these have different answers in one language. "
+            f"If they are different facts, give each its own id: {reader.locations.describe(rows)}."
+        )
     queries = _join_repeated_facts(reader.queries, reader.generated_ids)
     return Table(queries, reader.notes, reader.extras, reader.locations)
 
@@ -98,6 +106,20 @@ def _check_roles_agree(queries: list[Query], errors: RowErrors, locations: RowLo
                 causes.setdefault(late.row, cause)
     for row, cause in causes.items():
         errors.add(row, cause)
+
+
+def _several_answers(queries: list[Query], generated_ids: set[str]) -> list[int]:
+    """Rows whose answer is no form of the first that their id has in that language."""
+    firsts: dict[tuple[str, str], Query] = {}
+    rows = []
+    for query in queries:
+        if query.id not in generated_ids:
+            first = firsts.setdefault((query.id, query.answer_language), query)
+            if first.secret != query.secret and not any(
+                leaks(a.answer, b.secret, b.aliases) for a, b in ((first, query), (query, first))
+            ):
+                rows += [first.row, query.row]
+    return rows
 
 
 def _join_repeated_facts(queries: list[Query], generated_ids: set[str]) -> list[Query]:

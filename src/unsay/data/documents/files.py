@@ -12,6 +12,7 @@ from xml.parsers import expat
 
 from unsay.core.errors import InputError
 from unsay.data.formats.text import read_bytes, read_text
+from unsay.data.prompt_layouts import prompt_layout
 
 PLAIN = (".txt", ".text", ".md")
 JSON = (".json", ".jsonl", ".ndjson")
@@ -43,16 +44,25 @@ def is_document_file(path: Path) -> bool:
         return False
     # Dropping the zero bytes and the mark lets one pattern see UTF-16 too.
     head = read_bytes(path, 2**20).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    keys = {key.decode() for key in re.findall(rb'(?<!\\)"\s*(\w+)\s*"\s*:', head.lower())}
     if suffix in PLAIN:
         lines = head.lower().splitlines()[:20]
         cells = ({cell.strip(b'" ') for cell in re.split(rb"[,;\t|]", line)} for line in lines)
         is_table = any({b"question", b"answer"} <= names for names in cells)
-        return not is_table and not re.match(rb'\{.*"question"\s*:', head, re.IGNORECASE)
+        is_json = re.match(rb'\{.*"question"\s*:', head, re.IGNORECASE)
+        return not (is_table or is_json or (head.startswith(b"{") and _has_layout(keys)))
     if suffix in JSON:
-        keys = set(re.findall(rb'(?<!\\)"\s*(\w+)\s*"\s*:', head.lower()))
-        is_table = not keys.isdisjoint((b"question", b"answer", b"answers"))
-        return bool(re.match(rb'\[\s*"', head)) or (b"text" in keys and not is_table)
+        is_table = not keys.isdisjoint(("question", "answer", "answers")) or _has_layout(keys)
+        return bool(re.match(rb'\[\s*"', head)) or ("text" in keys and not is_table)
     return b"<LCTL_TEXT" in head
+
+
+def _has_layout(keys: set[str]) -> bool:
+    """Alpaca is often stored with a `text`, and a chat turn can have one."""
+    layout = prompt_layout(keys)
+    return layout is not None and (
+        "answer" in layout.columns or bool(keys & {"output", "response"})
+    )
 
 
 def read_raw_documents(path: Path, encoding: str | None, notes: list[str]) -> Iterable[RawDocument]:

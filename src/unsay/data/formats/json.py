@@ -113,15 +113,22 @@ def _is_column(value: Any) -> bool:
 def _document(path: Path, value: Any, spec: HeaderSpec) -> Tables:
     if isinstance(value, list):
         return {"": _numbered(path, value)}
-    if isinstance(value, dict) and spec.missing(list(value)):
-        lists = {
-            name: _squad(path, items) if "paragraphs" in items[0] else items
-            for name, items in value.items()
-            if isinstance(items, list) and items and isinstance(items[0], dict)
+    if not isinstance(value, dict):
+        return {"": _numbered(path, [value])}
+    lists = {
+        name: items
+        for name, items in value.items()
+        if isinstance(items, list) and items and isinstance(items[0], dict)
+    }
+    # {"conversations": [...]} can be one chat, or a list of them.
+    wraps = len(value) == 1 and any(not spec.missing(list(items[0])) for items in lists.values())
+    if lists and (wraps or spec.missing(list(value))):
+        return {
+            name: _numbered(path, _squad(path, items) if "paragraphs" in items[0] else items)
+            for name, items in lists.items()
         }
-        if lists:
-            return {name: _numbered(path, items) for name, items in lists.items()}
-    elif isinstance(value, dict) and all(map(_is_column, value.values())):
+    columns = [name for name, cell in value.items() if _is_column(cell)]
+    if len(columns) == len(value) >= len(spec.required) and not spec.missing(columns):
         return {"": _numbered(path, _by_column(path, value))}
     return {"": _numbered(path, [value])}
 
