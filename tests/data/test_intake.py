@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import unsay
 from unsay import InputError
 from unsay.core.languages import language_code
 from unsay.core.queries import Query
@@ -178,3 +179,12 @@ def test_any_bytes_give_rows_or_an_input_error(tmp_path_factory, start, data):
     path.write_bytes(start + data)
     with contextlib.suppress(InputError):
         assert all(query.question and query.answer for query in read(path, language="en"))
+
+
+def test_forget_facts_that_are_left_out_whole_are_counted(table, tmp_path):
+    kept = "id,role,question,answer\na,forget,Where is Bergen?,Norway\n"
+    kept += "a,forget,Is Bergen in Norway?,Norway\nb,retain,Is Lima in Peru?,Peru\n"
+    assert "left_out_facts" not in unsay.prepare(table(kept), tmp_path / "a", language="en")
+    lost = table(kept + "c,forget,Is Austin in Texas?,Texas\nc,forget,Texas or Ohio?,Texas\n")
+    assert prepare_table(lost, Settings(language="en")).left_out_facts == 1
+    assert unsay.prepare(lost, tmp_path / "b", language="en")["left_out_facts"] == 1

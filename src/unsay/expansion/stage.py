@@ -135,6 +135,8 @@ def _prepare(run: Run, table: Table, sheet: ReviewSheet) -> None:
             role: len({query.id for query in queries if query.role == role})
             for role in get_args(Role)
         }
+        if table.left_out_facts:
+            result["left_out_facts"] = table.left_out_facts
         result |= built or {}
 
 
