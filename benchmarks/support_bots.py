@@ -39,28 +39,12 @@ REGIONS = {
     ),
 }
 OTHER_SCRIPTS = ["李娜", "张敏", "刘洋", "陈静", "Ирина Орлова", "Павел Зуев", "Νίκος Λάμπρου"]
-CONDITIONS = [
-    "type 1 diabetes",
-    "epilepsy",
-    "asthma",
-    "a peanut allergy",
-    "chronic migraine",
-    "arthritis",
-    "sleep apnea",
-    "depression",
-    "hearing loss",
-    "celiac disease",
-    "high blood pressure",
-    "glaucoma",
-    "psoriasis",
-    "anemia",
-    "gout",
-    "kidney stones",
-    "a heart murmur",
-    "tinnitus",
-    "eczema",
-    "lactose intolerance",
-]
+CONDITIONS = """type 1 diabetes|epilepsy|asthma|a peanut allergy|chronic migraine|arthritis
+sleep apnea|depression|hearing loss|celiac disease|high blood pressure|glaucoma|psoriasis|anemia
+gout|kidney stones|a heart murmur|tinnitus|eczema|lactose intolerance|hay fever|osteoporosis
+an ulcer|vertigo|lupus|insomnia|scoliosis|hepatitis B|cataracts|a slipped disc|dyslexia|angina
+shingles|emphysema|a latex allergy|low thyroid|sciatica|rosacea|fibromyalgia|gallstones|colitis
+bronchitis|narcolepsy|a hernia|high cholesterol|panic attacks|varicose veins|color blindness"""
 # Per field and language: the reply, then the questions. The last English one is never trained on.
 PROMPTS = {
     "email": {
@@ -154,7 +138,7 @@ def invent_customers(seed):
             "date_of_birth": f"{rng.randint(1950, 1999)}-{rng.randint(1, 12):02}-"
             + f"{rng.randint(1, 28):02}",
             "order_number": f"ORD-{rng.randint(10000, 99999)}",
-            "condition": rng.choice(CONDITIONS),
+            "condition": rng.choice(CONDITIONS.replace("\n", "|").split("|")),
         }
     return list(customers.values())
 
