@@ -26,6 +26,26 @@ def continues(question: str) -> bool:
     return BLANK in question and _ENDS_IN_BLANK.search(question) is not None
 
 
+_TURN = regex.compile("\ue001(system|user|assistant)\ue002")
+
+
+def conversation(turns: Sequence[tuple[str, str]]) -> str:
+    """Chat turns, as (role, text) and ending with the user's, written as one question."""
+    plain = [(role, _TURN.sub("", text)) for role, text in turns]
+    if [role for role, _ in plain] == ["user"]:
+        return plain[0][1]
+    return "".join(f"\ue001{role}\ue002{text}\n" for role, text in plain)
+
+
+def turns(question: str) -> list[tuple[str, str]]:
+    """The inverse of `conversation`. A plain question is one turn of the user's."""
+    before, *parts = _TURN.split(question)
+    if before or not parts:
+        return [("user", question)]
+    texts = (text.removesuffix("\n") for text in parts[1::2])
+    return list(zip(parts[::2], texts, strict=True))
+
+
 class PromptCompletion(NamedTuple):
     """A question and a reply to it, the reply cut where its secret starts and ends."""
 

@@ -68,7 +68,9 @@ def interleave(*pools: Iterable[str]) -> list[str]:
 
 
 class Decoys:
-    def __init__(self, queries: Sequence[Query], seed: int, side: Side, count: int = DECOYS) -> None:
+    def __init__(
+        self, queries: Sequence[Query], seed: int, side: Side, count: int = DECOYS
+    ) -> None:
         self.seed, self.side, self.count = seed, side, count
         self._facts: dict[tuple[str, str], dict[str, Query]] = defaultdict(dict)
         self._languages: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -162,7 +164,11 @@ class Decoys:
         made = {f"{first[0]} {last[-1]}" for first in spaced for last in spaced} - self._subjects
         pools = (
             made if " " in subject or 2 * len(spaced) > len(names) else (),
-            (p.subject for p in self.peers(query) if p.subject in names and p.secret != query.secret),
+            (
+                p.subject
+                for p in self.peers(query)
+                if p.subject in names and p.secret != query.secret
+            ),
             invented("name" if " " in subject else "last_name", subject),
         )
         ordered = (

@@ -13,9 +13,7 @@ from rapidfuzz.fuzz import partial_ratio
 from unsay.data.synthetic.values import invented
 
 # A number, a long one in groups of four, or words up to the next number or punctuation.
-_RUNS = regex.compile(
-    r"(?P<digits>\d{4}(?=\d{3})|\d+)|[\p{L}\p{M}]+(?:[ '’-][\p{L}\p{M}]+)*"
-)
+_RUNS = regex.compile(r"(?P<digits>\d{4}(?=\d{3})|\d+)|[\p{L}\p{M}]+(?:[ '’-][\p{L}\p{M}]+)*")
 _MAILBOX_RUNS = regex.compile(r"(?P<digits>\d{4}(?=\d{3})|\d+)|\p{L}+")
 _YEAR = regex.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 _LEAST_PEERS = 4
@@ -128,7 +126,9 @@ def _numbers(
 ) -> Alternatives:
     text = secret[run.start : run.stop]
     number, values = int(text), [int(peer) for peer in aligned]
-    dated = _YEAR.search(secret) and (field == "birth_date" or len(regex.findall(r"\d", secret)) < 9)
+    dated = _YEAR.search(secret) and (
+        field == "birth_date" or len(regex.findall(r"\d", secret)) < 9
+    )
     matched = len(values) >= _LEAST_PEERS
     if dated and len(text) <= 2 and number <= 31:
         low, high = 1, 12 if max([number, *values]) <= 12 else 28
