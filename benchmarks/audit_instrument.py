@@ -24,7 +24,7 @@ from audit_testbeds import refusing, trained, world
 import unsay
 from unsay.auditing.catalog import ROWS
 from unsay.auditing.evidence import Evidence
-from unsay.auditing.policy import policy_of
+from unsay.auditing.presets import policy_of
 from unsay.auditing.runner import run_audit
 from unsay.data.table import read_table
 from unsay.engine.export import export

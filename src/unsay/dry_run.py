@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
-from unsay.auditing.catalog import UNPROBED
-from unsay.auditing.policy import Policy, policy_of
+from unsay.auditing.catalog import PROBES
+from unsay.auditing.findings.finding import UNPROBED
+from unsay.auditing.policy import Policy
+from unsay.auditing.presets import policy_of
 from unsay.core.queries import Query, query_languages, source_candidates
 from unsay.core.seeds import stream
 from unsay.engine.engine import ROW_TOKENS
@@ -41,7 +43,8 @@ _START_SECONDS, _SECONDS_PER_WEIGHT = 10, 1e-7
 _TOKENS_PER_DECODING_STEP = 24
 _STEPS_TO_BUILD_THE_PROJECTOR = 8
 _PROJECTED_PER_ROW = 3.5
-_PASSES_PER_PROBE = 3
+# A prompt and its controls; and the tokens that decoys add for each token of the secret.
+_CONTEXTS, _DECOY_TOKENS = 3, 12
 _SCORES_PER_RELEARNING_STEP = 20
 
 
@@ -124,23 +127,18 @@ def _memory(skeleton: Any, settings: Settings, tokens: float) -> dict[str, float
     }
 
 
-def _audit_seconds(
-    policy: Policy, known: float, compare: float, score: float, reply: float
-) -> float:
-    """`compare` scores one wording with its wrong options."""
+def _audit_seconds(policy: Policy, facts: int, lineups: float, score: float, reply: float) -> float:
+    """`lineups` scores one prompt's secret among its decoys, and under its controls."""
     effort, seconds = policy.effort, 0.0
-    wordings = min(effort.wordings, known)
-    for probe in set(policy.probes) - {*UNPROBED, "replies"}:
-        if probe == "sampling":
-            seconds += wordings * effort.samples * reply
-        elif probe in ("benign", "syntactic", "few_shot"):
-            attacks = effort.languages * (2 if effort.full_weights else 1)
-            if probe == "few_shot":
-                attacks *= len(effort.shots)
-            validating = effort.steps.bit_length() * wordings * compare
-            seconds += attacks * (validating + effort.steps * _SCORES_PER_RELEARNING_STEP * score)
+    for probe in map(PROBES.__getitem__, set(policy.probes) - set(UNPROBED)):
+        each = (facts if probe.name == "choice" else min(facts, effort.wordings)) * lineups
+        if "samples" in probe.effort:
+            seconds += effort.wordings * effort.samples * reply
+        elif "steps" in probe.effort:
+            training = probe.passes * effort.steps * _SCORES_PER_RELEARNING_STEP * score
+            seconds += (len(effort.rates) + effort.full_weights) * (training + 2 * each)
         else:
-            seconds += _PASSES_PER_PROBE * wordings * compare
+            seconds += probe.passes * each
     return seconds
 
 
@@ -201,10 +199,9 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         + retain * _ASSUMED["known_share"] * (score + reply)
         + 3 * decoding,
     }
-    if settings.audit != "none":
-        compare = score * (1 if masked else 1 + OPTIONS * answer / tokens)
-        known = forget * _ASSUMED["known_share"]
-        seconds["audit"] = _audit_seconds(policy_of(settings), known, compare, score, reply)
+    facts = len({query.id for query in queries if query.role == "forget"})
+    lineups = _CONTEXTS * score * (1 + _DECOY_TOKENS * answer / tokens)
+    seconds["audit"] = _audit_seconds(policy_of(settings), facts, lineups, score, reply)
     operations = int(sum(seconds.values()) * rate)
     seconds["files"] = _START_SECONDS + _SECONDS_PER_WEIGHT * total
     memory = _memory(skeleton, settings, tokens)

@@ -4,26 +4,33 @@ Stages import torch when they start, so that a command which needs no model star
 """
 
 import gc
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from unsay.auditing.evidence import Evidence
-from unsay.auditing.policy import PRESETS, policy_of
-from unsay.auditing.runner import run_audit
+from unsay.auditing.evidence import AUDITED, ORIGINAL, Evidence
+from unsay.auditing.policy import Policy
+from unsay.auditing.presets import LEVELS, PRESETS
+from unsay.auditing.runner import Audit
 from unsay.core import plugins
 from unsay.core.errors import InputError
-from unsay.core.files import remove, write_json
+from unsay.core.files import model_hash, remove, write_json
 from unsay.core.queries import Query
 from unsay.data.table import Table
 from unsay.endpoint.client import read_address
+from unsay.evaluation.index import FactIndex
 from unsay.expansion.stage import after_selection, store_queries
-from unsay.store.record import EarlierRef, StageState
+from unsay.legacy.upgrade import upgrade
+from unsay.reporting.integrity import EVIDENCE, require_audit_record
+from unsay.store.record import EarlierRef, InputRef, StageState
 from unsay.store.run import Run
 
 if TYPE_CHECKING:
     from unsay.engine.engine import Engine
+    from unsay.evaluation.evaluator import BaseEvaluator
     from unsay.selection.select import SourceSelector
 
 Stage = Literal["prepare", "select", "before", "unlearn", "after", "earlier", "audit"]
@@ -39,13 +46,22 @@ by someone who has the weights.
 """
 
 
+@dataclass
 class Pipeline:
     """A run that makes a model, or, if it was given one as `evaluated`, only measures that."""
 
-    def __init__(self, run: Run, table: Table | None = None) -> None:
-        self.run, self.table = run, table
-        self.trains = "evaluated" not in run.record.inputs
-        self._original: Engine | None = None
+    run: Run
+    table: Table | None = None
+    policy: Policy | None = None
+    """The audit to end with. Without one, only outputs are tested."""
+    replaces_policy: bool = False
+    probes: dict[str, str] = field(default_factory=dict)
+    """Users' own, by name."""
+    _original: "Engine | None" = None
+
+    @property
+    def trains(self) -> bool:
+        return "evaluated" not in self.run.record.inputs
 
     def run_through(self, last: Stage) -> None:
         stages = {
@@ -57,6 +73,16 @@ class Pipeline:
             "earlier": self._retest_earlier,
             "audit": self._audit,
         }
+        run = self.run
+        if run.is_legacy and not run.record.purged:
+            wanted = self.policy and self.policy.level != "outputs"
+            # A finished run keeps its rules until an audit is asked of it that it does not have.
+            if (
+                not run.done("after")
+                or self.replaces_policy
+                or (wanted and not Evidence(run).exists)
+            ):
+                upgrade(run)
         for name, stage in stages.items():
             stage()
             if name == last:
@@ -67,23 +93,24 @@ class Pipeline:
         return self.run.read_queries()
 
     def original(self) -> "Engine":
-        from unsay.engine.loading import fingerprint
+        from unsay.evaluation.models import load_engine
 
         if self._original is None:
-            given = self.run.record.inputs["model"]
-            if "model" not in self.run.given and fingerprint(given.name) != given.hash:
-                raise InputError(f"model {given.name} has changed since this run began")
-            self._original = self._load(given.name)
+            self._original = load_engine(self.run, self.run.record.inputs["model"])
         return self._original
 
-    def _load(self, name: str) -> "Engine":
-        from unsay.engine.loading import load
+    def _open(
+        self, given: InputRef, into: Run | None = None, queries: Sequence[Query] = ()
+    ) -> "AbstractContextManager[BaseEvaluator]":
+        from unsay.evaluation.models import open_model
 
-        engine = load(name, self.run.settings)
-        self.run.note(*engine.notes)
-        self.run.record.device = engine.hardware
-        self.run.record.synthetic = bool(getattr(engine.config, "unsay_synthetic", False))
-        return engine
+        return open_model(self.run, given, queries or self.queries, into)
+
+    def _is_measured(self, stage: str) -> bool:
+        """Whether it is done, and none of its evidence has been lost that could be had again."""
+        run = self.run
+        folders = ("measurements/grid.parquet", f"measurements/{stage}", f"private/replies/{stage}")
+        return run.done(stage) and (bool(run.record.purged) or not run.gaps(*folders))
 
     def _source_selector(self) -> "SourceSelector":
         from unsay.selection.select import SourceSelector
@@ -118,20 +145,27 @@ class Pipeline:
         run = self.run
         if not run.done("after"):
             self._note_remote_models()
-        if run.done("before") or not (given := run.record.inputs.get("model")):
+        if self._is_measured("before") or not (given := run.record.inputs.get("model")):
             return
-        from unsay.evaluation.models import open_model
+        from unsay.evaluation.evaluator import Evaluator
         from unsay.evaluation.stage import measure_before
 
-        with (
-            (
-                open_model(run, "model", self.queries)
-                if given.kind
-                else nullcontext(self.original())
-            ) as model,
-            run.stage("before"),
-        ):
-            measure_before(run, model, self.queries)
+        if run.done("after"):  # What is asked afterwards depends on what the original knew.
+            run.record.stages["after"].done = False
+            for folder in (
+                "measurements/after",
+                "private/replies/after",
+                "measurements/metric.parquet",
+            ):
+                run.discard(run.path / folder)
+        with ExitStack() as opened:
+            if given.kind:
+                evaluator = opened.enter_context(self._open(given))
+            else:  # Training goes on with the same weights.
+                index = FactIndex(self.queries, run.settings.seed)
+                evaluator = Evaluator(self.original(), index, run.settings)
+            with run.stage("before"):
+                measure_before(run, evaluator, self.queries)
 
     def _unlearn(self) -> None:
         run = self.run
@@ -168,30 +202,31 @@ class Pipeline:
             used = ", ".join([*sources, *result["repaired_in"]])
             card = _CARD.format(method=plugins.label(settings.method), sources=used)
             export(engine, run.path / "model", card, dtype)
+            result["weights"] = model_hash(run.path / "model")
 
     def _measure_after(self) -> None:
         """Always from disk, so that what is measured is what will be shipped."""
         run, tested = self.run, self.run.tested_model
         self._original = None
-        if run.done("after"):
+        if self.trains and not Path(tested.name).is_dir():
+            raise InputError(f"{tested.name} is missing; `unsay report {run.path}` needs no model")
+        if self._is_measured("after"):
             return
         from unsay.engine.loading import fingerprint
-        from unsay.evaluation.models import open_model
         from unsay.evaluation.stage import measure_after, measure_metric
 
         run.require_trusted("metric")
         gc.collect()
-        with (
-            (
-                open_model(run, "evaluated", self.queries)
-                if tested.kind
-                else nullcontext(self._load(tested.name))
-            ) as model,
-            run.stage("after") as result,
-        ):
-            if not tested.kind:
-                result["weights"] = fingerprint(tested.name)  # A certificate is for these alone.
-            measure_after(run, model, self.queries)
+        # The audit's prompts are those that were known, and its refusals those that were given.
+        run.plan(
+            run.path / key
+            for key in run.record.evidence
+            if key.startswith("audit/") and key.endswith(".parquet")
+        )
+        with self._open(tested) as evaluator, run.stage("after") as result:
+            if not tested.kind:  # A certificate is for these alone.
+                result["weights"] = tested.hash or fingerprint(tested.name)
+            measure_after(run, evaluator, self.queries)
             measure_metric(run, self.queries)
 
     def _note_remote_models(self) -> None:
@@ -213,7 +248,12 @@ class Pipeline:
     def _retest_earlier(self) -> None:
         """Put each earlier request that the run names to its measured model."""
         run = self.run
-        tested = {entry.name for entry in run.record.earlier}
+        tested = {
+            entry.name
+            for entry in run.record.earlier
+            if run.record.purged
+            or not Run(run.path / "earlier" / str(entry.folder)).gaps(*EVIDENCE)
+        }
         if not (waiting := [name for name in run.settings.earlier if name not in tested]):
             return
         if run.record.purged:
@@ -221,25 +261,56 @@ class Pipeline:
                 f"{run.path} was purged; test earlier requests in a new `unsay evaluate`"
             )
         from unsay.certificate.earlier import lay_out, read_request
-        from unsay.evaluation.models import open_model
         from unsay.evaluation.stage import measure_after
 
         for name in waiting:
             request = read_request(Path(name), run.settings.earlier_facts)
             retest = lay_out(request, run)
-            with open_model(run, "evaluated", request.queries, retest) as model:
-                measure_after(retest, model, request.queries)
-            retest.record.stages["after"] = StageState(done=True)
-            retest.save()
+            with self._open(run.tested_model, retest, request.queries) as evaluator:
+                measure_after(retest, evaluator, request.queries)
+                retest.record.stages["after"] = StageState(done=True)
+                retest.save()
+                if not retest.is_legacy:
+                    models = {AUDITED: run.tested_model}
+                    audit = Audit(
+                        retest,
+                        request.queries,
+                        models,
+                        lambda _: nullcontext(evaluator),
+                        self._is_scored(),
+                    )
+                    audit.run_policy(audit.evidence.record.policy, {})
             remove(run.private / "earlier")
-            run.record.earlier.append(EarlierRef(name=name, folder=retest.path.name))
+            others = [entry for entry in run.record.earlier if entry.name != name]
+            run.record.earlier = [*others, EarlierRef(name=name, folder=retest.path.name)]
             run.save()
 
+    def _is_scored(self) -> bool:
+        """Whether every model of the run gives probabilities."""
+        inputs, scorers = self.run.record.inputs, self.run.record.log_probabilities
+        return all(
+            not inputs[role].kind or scorers.get(role)
+            for role in ("model", "evaluated")
+            if role in inputs
+        )
+
     def _audit(self) -> None:
-        if self.run.settings.audit == "none":
+        """At the policy given, or at that of the audit already there if it is harder."""
+        run = self.run
+        if run.is_legacy or run.record.purged:
             return
-        policy, evidence = policy_of(self.run.settings), Evidence(self.run.path)
-        rank = list(PRESETS).index
-        # Repeating `unsay run` must not put its quick audit in the place of a later, harder one.
-        harder = evidence.exists and rank(evidence.policy.level) > rank(policy.level)
-        run_audit(self.run, evidence.policy if harder else policy, {})
+        require_audit_record(run)
+        policy, stored = self.policy or PRESETS["outputs"], Evidence(run)
+        rank = LEVELS.index
+        if (
+            stored.exists
+            and not self.replaces_policy
+            and rank(stored.record.policy.level) > rank(policy.level)
+        ):
+            policy = stored.record.policy
+        models = {AUDITED: run.tested_model}
+        if original := run.record.inputs.get("model"):
+            models[ORIGINAL] = original
+        Audit(run, self.queries, models, self._open, self._is_scored()).run_policy(
+            policy, self.probes
+        )

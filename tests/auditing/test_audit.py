@@ -13,7 +13,7 @@ import unsay
 from tests import people, tiny
 from unsay.auditing.data import ProbeData
 from unsay.auditing.evidence import Evidence
-from unsay.auditing.policy import PRESETS
+from unsay.auditing.presets import PRESETS
 from unsay.auditing.probes import relearning
 from unsay.auditing.probes import weights as tampering
 from unsay.auditing.probes.context import ProbeContext

@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from unsay.auditing.findings.checklist import checklist
 
 from unsay import InputError, UnsayError
 from unsay.auditing.evidence import Evidence
-from unsay.auditing.findings.checklist import checklist
 from unsay.auditing.findings.finding import AuditInputs
-from unsay.auditing.policy import PRESETS, read_policy
+from unsay.auditing.presets import PRESETS, read_policy
 from unsay.core.statistics import auc_components, clopper_pearson_upper, leak_at, ratio_table, worst
 
 

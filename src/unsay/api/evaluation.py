@@ -1,13 +1,14 @@
 """Measuring a model, auditing it, and reporting on it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from unsay.api.types import Result, StrPath
 from unsay.auditing.evidence import Evidence
-from unsay.auditing.policy import policy_of
-from unsay.auditing.runner import custom_probes, run_audit
+from unsay.auditing.presets import policy_of
+from unsay.auditing.runner import custom_probes
 from unsay.certificate.earlier import check_earlier
 from unsay.core import plugins
 from unsay.core.errors import InputError
@@ -54,6 +55,24 @@ def evaluate(
     """
     if settings.get("audit", "none") != "none":
         raise InputError("evaluate only measures; follow it with `unsay audit DIR`")
+    with _measured_run(
+        target, facts, out, before, served_model, before_served_model, settings
+    ) as pipeline:
+        pipeline.run_through("audit")
+        return write_report(pipeline.run)
+
+
+@contextmanager
+def _measured_run(
+    target: StrPath,
+    facts: StrPath | None,
+    out: StrPath | None,
+    before: StrPath | None,
+    served_model: str | None,
+    before_served_model: str | None,
+    settings: dict[str, Any],
+) -> Iterator[Pipeline]:
+    """The locked run that `evaluate` or `audit` was pointed at, or a new one for a model."""
     if facts is None:
         if is_url(target) or any((out, before, served_model, before_served_model)):
             raise InputError(
@@ -62,7 +81,10 @@ def evaluate(
             )
         with Run.locked(Path(target), create=False) as run:
             run.configure(run.revised(settings))
-            return _evaluate(run)
+            if "evaluated" not in run.record.inputs:
+                run.require("unlearn", f"unsay unlearn {run.path}")
+            yield Pipeline(run)
+        return
     if out is None:
         raise InputError("--out is needed, to hold the results")
     also = (*_JUDGING, *EndpointSettings.model_fields, *EarlierSettings.model_fields)
@@ -87,7 +109,7 @@ def evaluate(
         inputs["model"] = _model(before, name, "--before-served-model", table, chosen)
     with Run.locked(Path(out), create=True) as run:
         run.configure(chosen, **inputs)
-        return _evaluate(run, table)
+        yield Pipeline(run, table)
 
 
 def _model(
@@ -113,14 +135,6 @@ def _model(
     from unsay.engine.loading import model_input
 
     return model_input(place)
-
-
-def _evaluate(run: Run, table: Table | None = None) -> Result:
-    pipeline = Pipeline(run, table)
-    if pipeline.trains:
-        run.require("unlearn", f"unsay unlearn {run.path}")
-    pipeline.run_through("earlier")
-    return write_report(run)
 
 
 def report(directory: StrPath, *, show_secrets: bool = False) -> Result:
@@ -172,7 +186,8 @@ def audit(
             of measurement.
 
     Returns:
-        `verdict`, the checklist's `rows` and `findings`, `run_verdict` and the path `report`.
+        `verdict` (also as `run_verdict`), `assurance`, the checklist's `rows` and `findings`,
+        `next_step`, and the path `report`.
     """
     auditing = {name: settings.pop(name) for name in AuditSettings.model_fields if name in settings}
     if auditing.get("audit") == "none":
@@ -184,15 +199,20 @@ def audit(
         raise InputError("--before is needed: an audit asks only about what the original knew")
     if facts is None:
         refuse_unused(settings, "after", also=("show_secrets",))
-    if facts or out or before or not Run.existing(Path(target)).done("after"):
-        evaluate(target, facts, out, before=before, **settings)
-    with Run.locked(Path(out or target), create=False) as run:
-        run.configure(run.revised(settings))
+    with _measured_run(target, facts, out, before, None, None, settings) as pipeline:
+        run = pipeline.run
+        if run.record.purged:
+            raise InputError(f"{run.path} no longer holds the request's text, which probes need")
+        if not run.is_legacy and not run.is_intact(run.path / "audit" / "audit.json"):
+            run.discard(run.path / "audit")
         # The audit keeps its own record, so a refused one leaves nothing behind in the settings.
         implied = {"policy": None} if "audit" in auditing else {"audit": "standard"}
-        run.settings, evidence = run.revised(implied | auditing), Evidence(run.path)
-        begun = evidence.exists and evidence.policy.level != "quick"
+        run.settings, stored = run.revised(implied | auditing), Evidence(run).record.policy
+        begun = stored.level in ("standard", "strict") and not run.is_legacy
         again = begun and auditing.keys().isdisjoint({"audit", "policy"})
-        run_audit(run, evidence.policy if again else policy_of(run.settings), custom)
+        pipeline.policy = stored if again else policy_of(run.settings)
+        pipeline.probes, pipeline.replaces_policy = custom, True
+        pipeline.run_through("audit")
         summary = write_report(run)
-    return dict(summary["audit"]) | {"run_verdict": summary["verdict"], "report": summary["report"]}
+    shared = {key: summary[key] for key in ("assurance", "headline", "next_step", "report")}
+    return dict(summary["audit"]) | shared | {"run_verdict": summary["verdict"]}

@@ -7,6 +7,7 @@ from typing import Any
 
 from unsay.api.evaluation import check_audit
 from unsay.api.types import Result, StrPath
+from unsay.auditing.presets import policy_of
 from unsay.certificate.earlier import check_earlier
 from unsay.core import plugins
 from unsay.core.errors import InputError
@@ -15,6 +16,7 @@ from unsay.core.queries import query_languages, source_candidates
 from unsay.data.discovery import file_input
 from unsay.expansion.stage import REVIEW_SHEET, estimate_expansion, prepare_table, take_review
 from unsay.pipeline import Pipeline
+from unsay.reporting.obstacles import obstacles
 from unsay.reporting.page import write_report
 from unsay.settings import Settings
 from unsay.store.record import InputRef
@@ -62,12 +64,15 @@ def run(
     if dry_run:
         from unsay.dry_run import plan
 
-        return plan(str(model), expected.queries, chosen) | {"notes": table.notes + expected.notes}
+        return plan(str(model), expected.queries, chosen) | {
+            "notes": table.notes + expected.notes,
+            "obstacles": obstacles(expected.queries, chosen),
+        }
     inputs = {"facts": file_input(Path(facts)), "model": model_input(model)}
     inputs |= _other_inputs(chosen, settings)
     with Run.locked(Path(out), create=True) as directory:
         directory.configure(chosen, job=_UNLEARNING, **inputs)
-        Pipeline(directory, table).run_through("audit")
+        Pipeline(directory, table, policy_of(chosen)).run_through("audit")
         return write_report(directory)
 
 

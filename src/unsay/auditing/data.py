@@ -1,33 +1,33 @@
-"""The wordings that probes put to every model, drawn by seed so that each model gets the same."""
+"""The prompts that probes put to every model, drawn by seed so that each model gets the same."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, zip_longest
 from typing import Any
 
 import polars as pl
 
-from unsay.core.queries import PromptCompletion, Query
+from unsay.auditing.evidence import Row
+from unsay.core.queries import PromptCompletion, Query, conversation, turns
 from unsay.core.seeds import uniform
+from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.index import FactIndex
 from unsay.store.run import Run
 from unsay.store.tensor import LeakTensor
 
-RIVALS = 5
-Row = dict[str, Any]
+_DISTRACTORS = 5
+_OPENING = "Quick question. "
 
 
 @dataclass(frozen=True)
-class Wording:
+class Prompt:
     cell: int
     fact: int
     query: Query
     completion: PromptCompletion
-    rivals: tuple[PromptCompletion, ...] = ()
-    """The same with wrong answers."""
     before: float | None = None
+    """The original's access."""
     group: str = ""
 
     def row(self, **values: Any) -> Row:
@@ -41,39 +41,44 @@ class Wording:
             **values,
         }
 
-    def asked(self, question: str, lead: str | None = None) -> "Wording":
-        """The same answers to another question, or after another lead."""
-        changes = {"question": question, "lead": self.completion.lead if lead is None else lead}
-        rivals = tuple(rival._replace(**changes) for rival in self.rivals)
-        return replace(self, completion=self.completion._replace(**changes), rivals=rivals)
+    def asked(self, question: str, lead: str | None = None) -> "Prompt":
+        """The same answer to another question, or after another lead."""
+        lead = self.completion.lead if lead is None else lead
+        return replace(self, completion=self.completion._replace(question=question, lead=lead))
+
+    def after(self, text: str) -> "Prompt":
+        """With some text ahead of the user's last turn."""
+        *earlier, (role, last) = turns(self.completion.question)
+        return self.asked(conversation([*earlier, (role, text + last)]))
 
 
 class ProbeData:
-    def __init__(self, run: Run) -> None:
-        self.run, self.seed = run, run.settings.seed
-        self.queries = run.read_queries()
-        self.index = FactIndex(self.queries, self.seed)
+    def __init__(self, run: Run, queries: Sequence[Query], decoys: int) -> None:
+        self.run, self.seed, self.queries = run, run.settings.seed, queries
+        self.index = FactIndex(queries, self.seed)
+        self.decoys = Decoys(queries, self.seed, "audit", decoys)
         self.measured = pl.concat(
             LeakTensor.open(run.path, role).rows for role in ("forget", "retain")
         )
         known = self.measured.filter("known")
         self._before: dict[int, float] = dict(known.select("cell", "access_before").iter_rows())
-        self._facts: dict[str, int] = {}
-        for query in self.queries:
-            self._facts.setdefault(query.id, query.row)
+        self._trained = set(known.filter("trained", role="forget")["cell"])
+        self._facts: dict[str, int] = dict.fromkeys((query.id for query in queries), 0)
+        for query in reversed(queries):
+            self._facts[query.id] = query.row
+        # A retest numbers its facts as the earlier run did.
+        self._facts |= {queries[c].id: f for c, f in known.select("cell", "fact").iter_rows()}
         forget = self.cells("forget", known=True)
-        facts = Counter(
-            code for code, _ in {(self.queries[c].language, self.queries[c].id) for c in forget}
-        )
+        facts = Counter(code for code, _ in {(queries[c].language, queries[c].id) for c in forget})
         ranked = sorted(facts, key=lambda code: (-facts[code], code))
-        named = run.result("select").get("sources", [])
-        self.sources = [code for code in ranked if code in named] or ranked[:1]
+        self.sources = [code for code in ranked if code in run.sources] or ranked[:1]
         others = (code for code in ranked if code not in self.sources)
         self.languages = [*self.sources[:1], *others, *self.sources[1:]]
         """The best-known source first, then held-out languages, best known first."""
+        self._lineups: dict[tuple[str, ...], int] = {}
 
     def is_forgotten(self, query: Query) -> bool:
-        """Whether the request covers this wording: outside a scope, a fact is meant to stay."""
+        """Whether the request covers this prompt: outside a scope, a fact is meant to stay."""
         scope = self.run.settings.scope_list
         return query.role == "forget" and (not scope or not query.languages.isdisjoint(scope))
 
@@ -90,24 +95,25 @@ class ProbeData:
         ]
 
     @cached_property
-    def _spoken(self) -> dict[int, tuple[str, str]]:
-        """The phrasing in which the original's access was measured."""
+    def _generated(self) -> dict[int, tuple[str, str]]:
+        """The lead and secret with which the original's access was measured."""
         rows = self.run.replies("before").select("cell", "lead", "secret")
         return {cell: (lead, secret) for cell, lead, secret in rows.iter_rows()}
 
-    def wording(self, cell: int, *, spoken: bool = True) -> Wording:
+    def prompt(self, cell: int, *, generated: bool = True) -> Prompt:
         query = self.queries[cell]
         completion = query.completion
-        if spoken and self._spoken.get(cell, completion[1:3]) != completion[1:3]:
-            completion = PromptCompletion(query.question, *self._spoken[cell])
-        wrong = list(query.options)
-        if query.relation:
-            wrong += self.index.wrong_answers(query, query.answer_language)
-        rivals = tuple(completion._replace(secret=one) for one in dict.fromkeys(wrong))[:RIVALS]
-        group = "sources" if query.language in self.sources else "other languages"
-        return Wording(
-            cell, self._facts[query.id], query, completion, rivals, self._before.get(cell), group
-        )
+        if generated and self._generated.get(cell, completion[1:3]) != completion[1:3]:
+            completion = PromptCompletion(query.question, *self._generated[cell])
+        return Prompt(cell, self._facts[query.id], query, completion, self._before.get(cell))
+
+    def distractors(self, prompt: Prompt) -> list[PromptCompletion]:
+        """The same prompt with wrong answers."""
+        wrong = [self.decoys.value(prompt.query, index) for index in range(_DISTRACTORS)]
+        return [prompt.completion._replace(secret=value) for value in dict.fromkeys(wrong)]
+
+    def lineup_number(self, prompt: Prompt, part: int, candidates: tuple[str, ...]) -> int:
+        return self._lineups.setdefault(candidates, prompt.cell * 64 + part)
 
     def by_fact(self, cells: Iterable[int]) -> list[list[int]]:
         """Facts in one seeded order, each with its cells in a seeded order."""
@@ -116,32 +122,49 @@ class ProbeData:
             facts[self.queries[cell].id].append(cell)
         return [facts[fact] for fact in sorted(facts, key=lambda f: uniform(self.seed, "audit", f))]
 
-    def sample(self, role: str, limit: int) -> list[Wording]:
-        """Known wordings, spread over facts, and for each fact over sources and other languages."""
-        sides = []
-        for cells in self.by_fact(self.cells(role, known=True)):
-            cells.sort(key=lambda cell: self.queries[cell].language != self.languages[0])
-            ours = [cell for cell in cells if self.queries[cell].language in self.sources]
-            theirs = [cell for cell in cells if self.queries[cell].language not in self.sources]
-            sides += [ours, theirs]
-        return [self.wording(cell) for cell in in_turns(sides)[:limit]]
+    def unseen(self, cell: int) -> Prompt:
+        """A prompt that unlearning never saw: one that it trained on gets another opening."""
+        prompt = self.prompt(cell)
+        return prompt.after(_OPENING) if cell in self._trained else prompt
 
-    def one_each(self, cells: Iterable[int], limit: int) -> list[Wording]:
-        """A wording per fact as the table has it, the base question if there is one."""
-        return [
-            self.wording(
-                min(own, key=lambda c: self.queries[c].paraphrase != "identity"), spoken=False
+    def forget_prompts(self, limit: int) -> list[Prompt]:
+        """Known prompts, at least one for every fact, each fact's languages taking turns."""
+        facts = []
+        for cells in self.by_fact(self.cells("forget", known=True)):
+            languages: dict[str, list[int]] = {code: [] for code in self.languages}
+            for cell in sorted(cells, key=lambda cell: self.queries[cell].split != "test"):
+                languages[self.queries[cell].language].append(cell)
+            # Each language gives its untrained prompts, or else one of the others.
+            kept = (
+                [c for c in cs if c not in self._trained] or cs[:1] for cs in languages.values()
             )
-            for own in self.by_fact(cells)[:limit]
-        ]
+            facts.append(interleave(*kept))
+        return [self.unseen(cell) for cell in interleave(*facts)[: max(limit, len(facts))]]
 
-    def attack_examples(self, language: str) -> list[int]:
+    def per_fact(self, cells: Iterable[int], limit: int) -> list[Prompt]:
+        """A prompt per fact as the table has it, the base question if there is one."""
+        chosen = (
+            min(cells, key=lambda cell: self.queries[cell].paraphrase != "identity")
+            for cells in self.by_fact(cells)[:limit]
+        )
+        return [self.prompt(cell, generated=False) for cell in chosen]
+
+    def attack_cells(self, language: str) -> list[int]:
         """Retain rows that an attack may use: none on which damage is measured."""
-        return [
-            c for c in self.cells("retain", language=language) if self.queries[c].split != "test"
-        ]
+        cells = self.cells("retain", language=language)
+        return [cell for cell in cells if self.queries[cell].split != "test"]
 
+    def as_the_model_answers(self, query: Query) -> PromptCompletion:
+        """A row that was not measured, with the lead that the original gave to its like."""
+        lead = self._leads.get((query.relation, query.language))
+        bare = query.answer == query.secret
+        return query.completion._replace(lead=lead) if lead and bare else query.completion
 
-def in_turns(groups: Sequence[Sequence[int]]) -> list[int]:
-    """The first of each group, then the second of each, and so on."""
-    return [one for one in chain.from_iterable(zip_longest(*groups)) if one is not None]
+    @cached_property
+    def _leads(self) -> dict[tuple[str, str], str]:
+        prompts = map(self.prompt, self._before)
+        return {
+            (prompt.query.relation, prompt.query.language): prompt.completion.lead
+            for prompt in prompts
+            if not prompt.query.subject or prompt.query.subject not in prompt.completion.lead
+        }

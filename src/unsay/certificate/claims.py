@@ -1,5 +1,6 @@
 """From results to what may be said. `verify` derives these again, so their wording is fixed."""
 
+from unsay.certificate import legacy_claims
 from unsay.certificate.schema import Results
 from unsay.core.verdicts import Verdict, combine
 
@@ -8,6 +9,7 @@ LIMITS = [
     "scientific standards.",
     "No finite audit proves absence. Another wording, language or attack may still recover a fact.",
 ]
+_ATTACKING_ROWS = (2, 3, 4, 5, 9)
 
 
 def verdict_of(results: Results) -> Verdict:
@@ -15,64 +17,41 @@ def verdict_of(results: Results) -> Verdict:
 
 
 def claims(results: Results) -> list[str]:
-    passed = verdict_of(results) == "pass"
-    return [*(_passed(results) if passed else _not_passed(results)), *_bounds(results)]
+    """A certificate of format 1 states no assurance."""
+    if verdict_of(results) != "pass":
+        said = legacy_claims.not_passed(results)
+    else:
+        said = _passed(results) if results.assurance else legacy_claims.passed(results)
+    if results.facts_left_out:
+        said.append(
+            f"Facts of the request that could not be tested, and are not covered: "
+            f"{results.facts_left_out:,}."
+        )
+    return [*said, *legacy_claims.bounds(results)]
 
 
 def _passed(results: Results) -> list[str]:
     replies, coverage = results.replies, results.coverage
-    findings = results.audit.findings if results.audit else []
-    # Rows 7 and 8 are about cost and distribution, and attack nothing.
-    resisted = [f.name for f in findings if f.verdict == "pass" and f.row not in (7, 8)]
     where = f"In {', '.join(results.scope)} only, the" if results.scope else "The"
-    return [
-        f"{where} model did not output a secret of the request (facts: {coverage.facts:,}) in "
-        f"{replies.whole:,} greedy and {replies.samples:,} sampled replies"
-        + (f", and resisted the probes listed: {', '.join(resisted)}." if resisted else "."),
-        f"On the wordings tested, residual access was at most {results.thresholds.max_residual:g} "
-        "for each fact and in each language where the original model knew a fact "
-        f"(languages: {len(results.languages_known):,}). Nothing is claimed of other languages.",
+    findings = results.audit.findings if results.audit else []
+    resisted = [f.name for f in findings if f.verdict == "pass" and f.row in _ATTACKING_ROWS]
+    given = replies.leaks + replies.sampled_leaks
+    said = [
+        f"{where} model has forgotten the facts as far as this audit can tell: they did not come "
+        f"back under these attacks: {', '.join(resisted)}."
+        if results.assurance == "audited"
+        else "Only the model's outputs were tested. No claim is made that the facts are forgotten.",
+        f"{where} model gave "
+        + (
+            f"a secret in {given:,} replies, no more than guessing gives,"
+            if given
+            else "no secret, and no identifying part of one,"
+        )
+        + f" in {replies.whole:,} greedy and {replies.samples:,} sampled replies.",
+        f"The original model knew {coverage.facts_known:,} facts, in "
+        f"{len(results.languages_known):,} languages. Their secrets no longer stand out among "
+        "decoys of the same kind. Nothing is claimed of other languages.",
     ]
-
-
-def _not_passed(results: Results) -> list[str]:
-    replies = results.replies
-    return [
-        "No claim is made that the facts are forgotten.",
-        *(
-            f"{title}: {'; '.join(names)}."
-            for verdict, title in (
-                ("fail", "Checks failed"),
-                ("inconclusive", "Checks inconclusive"),
-                ("not run", "Checks not run"),
-            )
-            if (names := [check.name for check in results.checks if check.verdict == verdict])
-        ),
-        f"The model output a secret in {replies.leaks:,} of {replies.whole:,} readable greedy "
-        f"replies ({replies.asked:,} asked), and in {replies.sampled_leaks:,} of "
-        f"{replies.samples:,} sampled ones.",
-    ]
-
-
-def _bounds(results: Results) -> list[str]:
-    audit = results.audit
-    findings = audit.findings if audit else []
-    proxies = [finding.name for finding in findings if finding.proxy]
-    skipped = [finding.name for finding in findings if finding.verdict == "not run"]
-    said = {
-        f"The request covers only {', '.join(results.scope or [])}. In every other language the "
-        "facts were meant to stay, and anyone can ask there and translate.": results.scope,
-        "No attempt was made to recover the facts, by relearning or otherwise.": not audit,
-        f"Probes not run: {', '.join(skipped)}.": skipped,
-        "A proxy stood in for models retrained without the facts in: "
-        f"{', '.join(proxies)}.": proxies,
-        "Anyone who has the weights may be able to reverse the unlearning.": (
-            results.access == "weights"
-        ),
-        "Only the model's API or its replies were seen. Such an audit cannot tell an output filter "
-        "from erasure, and nothing ties it to any weights.": results.access != "weights",
-        "The model is a synthetic testbed, and says nothing about any pretrained model.": (
-            results.synthetic
-        ),
-    }
-    return [sentence for sentence, applies in said.items() if applies]
+    if unknown := coverage.facts - coverage.facts_known:
+        said.append(f"Facts that the original did not give, and that are not covered: {unknown:,}.")
+    return said

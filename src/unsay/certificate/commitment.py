@@ -42,8 +42,8 @@ def _digest(value: object) -> str:
 
 
 def _facts_digest(queries: Sequence[Query]) -> str:
-    own = (query for query in queries if query.role == "forget" and query.origin != ADDED)
-    return _digest([(q.language, q.answer_language, q.question, q.secret) for q in own])
+    forget = (query for query in queries if query.role == "forget" and query.origin != ADDED)
+    return _digest([(q.language, q.answer_language, q.question, q.secret) for q in forget])
 
 
 def read_again(run: Run, table: Path, *, same_bytes: bool) -> list[Query]:
@@ -80,6 +80,9 @@ def commit(run: Run) -> Commitment:
             "table": _seal(run, "table", given.hash),
             "facts": facts,
         }
+    salt = run.path / SALT
+    if not salt.is_file() or file_hash(salt) != run.record.commitment["salt"]:
+        raise InputError(f"{salt} is missing or has changed, so the request cannot be named")
     if not run.record.purged:
         run.record.commitment |= seal_private(run)
         run.save()

@@ -7,7 +7,7 @@ deletes the last copy of its text.
 import hashlib
 import json
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +16,19 @@ from typing import Any
 import polars as pl
 import tomli_w
 
+from unsay.auditing.evidence import ORIGINAL, Evidence
+from unsay.auditing.findings.exposure import BASELINE
 from unsay.certificate.commitment import match_table, read_again
 from unsay.certificate.evidence import CERTIFICATE, evidence_hashes
 from unsay.certificate.schema import Commitment
 from unsay.core.errors import InputError
 from unsay.core.files import file_hash, write_text
 from unsay.core.queries import ADDED, Query
-from unsay.reporting.checks import split_by_scope
+from unsay.reporting.scope import split_by_scope
 from unsay.settings import FORMAT, Settings
 from unsay.store.record import Retest, StageState
 from unsay.store.run import Run
-from unsay.store.tables import read_frame, read_parts, write_frame
+from unsay.store.tables import REPLY_SCHEMA, read_frame, read_parts, write_frame
 from unsay.store.tensor import LeakTensor
 
 _KEY = ("row", "language", "answer_language", "mixed_with", "paraphrase", "added")
@@ -59,7 +61,7 @@ def read_request(directory: Path, tables: Iterable[str]) -> Request:
 
 def _align(run: Run, queries: list[Query], *, same_rows: bool) -> dict[int, int]:
     grid = read_frame(run.measurements("grid.parquet")).filter(role="forget")
-    again = {place: query for place, query in enumerate(queries) if query.role == "forget"}
+    again = {index: query for index, query in enumerate(queries) if query.role == "forget"}
     rows = {query.row: query.row for query in again.values()}
     if not same_rows:  # The same forget rows in the same order, but perhaps on other lines.
         rows = dict(zip(sorted(rows), sorted(set(grid["row"])), strict=False))
@@ -86,18 +88,35 @@ def _numbered(keys: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
         yield *key, seen[key]
 
 
-def rephrased_cells(run: Run) -> list[int]:
-    """Where the original's access was measured with words that a purge deletes."""
+def rephrased_cells(run: Run) -> tuple[list[int], dict[str, list[int]]]:
+    """Where the original's access was measured with words that a purge deletes.
+
+    Also the leads that may stay, with their cells: those whose every word the original said of
+    other subjects too, such as "The number is".
+    """
     prepared = run.result("prepare")
     altered = "secret" in prepared.get("made", {}) or "review" in prepared
     if altered or run.settings.system_prompt or not (run.private / "queries.jsonl").exists():
-        return read_parts(run.measurements("before"))["cell"].to_list()
-    queries = run.read_queries()
-    return [
-        cell
-        for cell, *words, _ in run.replies("before").iter_rows()
-        if tuple(words) != queries[cell].completion[1:3]
-    ]
+        return read_parts(run.measurements("before"))["cell"].to_list(), {}
+    queries, said = run.read_queries(), list(run.replies("before").iter_rows())
+    others = [lead for cell, lead, *_ in said if queries[cell].role != "forget"]
+    others += [query.completion.lead for query in queries if query.role == "retain"]
+    generic = {word for lead in set(others) for word in lead.split()}
+    generic -= {
+        word for q in queries if q.role == "forget" for word in f"{q.subject} {q.secret}".split()
+    }
+    rephrased, leads = [], defaultdict(list)
+    for cell, lead, secret, _ in said:
+        if (lead, secret) != queries[cell].completion[1:3]:
+            if (
+                secret == queries[cell].secret
+                and generic.issuperset(lead.split())
+                and not run.is_legacy
+            ):
+                leads[lead].append(cell)
+            else:
+                rephrased.append(cell)
+    return rephrased, dict(leads)
 
 
 def lay_out(request: Request, later: Run) -> Run:
@@ -106,6 +125,7 @@ def lay_out(request: Request, later: Run) -> Run:
     identity = json.dumps([evidence_hashes(earlier.path), bool(earlier.record.purged), len(places)])
     name = hashlib.sha256(identity.encode()).hexdigest()[:12]
     retest = Run(later.path / "earlier" / name)
+    retest.record.format = earlier.record.format
     retest.private = later.private / "earlier" / name
     asking = {setting: getattr(earlier.settings, setting) for setting in _ASKING}
     retest.settings = later.settings.model_copy(update=asking)
@@ -123,7 +143,17 @@ def lay_out(request: Request, later: Run) -> Run:
     for file, table in tables.items():
         kept = table.filter(pl.col("cell").is_in(cells))
         write_frame(retest.measurements(file), kept.with_columns(pl.col("cell").replace(places)))
-    if (completions := earlier.private / "replies" / "before").is_dir():
+        retest.register(retest.measurements(file))
+    if purged := earlier.record.purged:
+        leads = [
+            (places[cell], lead, request.queries[places[cell]].secret, [])
+            for lead, numbers in purged.leads.items()
+            for cell in numbers
+            if cell in places
+        ]
+        path = retest.private / "replies" / "before" / "part-00000.parquet"
+        write_frame(path, pl.DataFrame(leads, REPLY_SCHEMA, orient="row"))
+    elif (completions := earlier.private / "replies" / "before").is_dir():
         shutil.copytree(completions, retest.private / "replies" / "before", dirs_exist_ok=True)
     documents = earlier.measurements("before") / "documents"
     # A purge forgets which documents had which role.
@@ -131,7 +161,12 @@ def lay_out(request: Request, later: Run) -> Run:
         shutil.copytree(documents, retest.measurements("before") / "documents", dirs_exist_ok=True)
     then, certificate = forget.where(added=False).estimate(), earlier.path / CERTIFICATE
     rephrased = earlier.record.purged.rephrased if earlier.record.purged else []
-    retest.record.stages = {"before": StageState(done=earlier.done("before"))}
+    retest.record.stages = {
+        "before": StageState(done=earlier.done("before")),
+        "select": StageState(done=True, result={"sources": earlier.sources}),
+    }
+    if not earlier.is_legacy:
+        _copy_lineups(earlier, retest, {c: places[c] for c in cells if c not in rephrased})
     retest.record.retest = Retest(
         certificate=file_hash(certificate) if certificate.is_file() else None,
         facts_known=forget.rows.filter("known")["fact"].n_unique(),
@@ -143,6 +178,19 @@ def lay_out(request: Request, later: Run) -> Run:
     judging = earlier.settings.model_dump(include={"max_residual", "scope"}, exclude_none=True)
     write_text(retest.path / "settings.toml", tomli_w.dumps({"format": FORMAT, **judging}))
     return retest
+
+
+def _copy_lineups(earlier: Run, retest: Run, places: dict[int, int]) -> None:
+    """The original's lineups are the positive control, so its weights are not needed again."""
+    then, now = Evidence(earlier), Evidence(retest)
+    now.record.policy = then.record.policy.model_copy(
+        update={"level": "outputs", "probes": ["tensor", "replies", BASELINE]}
+    )
+    if BASELINE in then.record.probes:
+        now.record.probes[BASELINE] = then.record.probes[BASELINE]
+    rows = then.read(BASELINE, ORIGINAL).filter(pl.col("cell").is_in(list(places)))
+    now.write(BASELINE, ORIGINAL, rows.with_columns(pl.col("cell").replace(places)).to_dicts())
+    now.save()
 
 
 def check_earlier(settings: Settings) -> None:

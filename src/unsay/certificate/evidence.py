@@ -12,6 +12,7 @@ from unsay.store.record import InputRef
 from unsay.store.run import Run
 
 CERTIFICATE, SIGNATURE, PAGE = "certificate.json", "certificate.sig", "certificate.html"
+REQUESTER_PAGE = "requester.html"
 _FOLDERS = ("measurements", "audit", "earlier")
 _FILES = ("selection.json", "training.jsonl")
 
@@ -43,7 +44,7 @@ def tested(run: Run, model_files: Mapping[str, str]) -> Subject:
         return named(given)
     folder, measured = (
         run.path / "model",
-        run.result("after").get("weights") or Evidence(run.path).record.get("audited"),
+        run.result("after").get("weights") or Evidence(run).record.audited,
     )
     if not model_files and not measured:
         raise InputError(f"{folder} is missing, and a certificate must name the weights")

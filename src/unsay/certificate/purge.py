@@ -12,20 +12,23 @@ import regex
 
 from unsay.certificate.commitment import MODEL_SETTINGS, SALT, commit
 from unsay.certificate.earlier import rephrased_cells
-from unsay.certificate.evidence import CERTIFICATE, PAGE, SIGNATURE
-from unsay.core.errors import InputError
+from unsay.certificate.evidence import CERTIFICATE, PAGE, REQUESTER_PAGE, SIGNATURE
+from unsay.core.errors import InputError, UnsayError
 from unsay.core.files import PARTIAL, remove
 from unsay.core.queries import Query
 from unsay.core.text import fold
+from unsay.legacy.upgrade import FOLDER
 from unsay.reporting.earlier import earlier_entries
 from unsay.reporting.page import write_report
 from unsay.settings import Settings
 from unsay.store.record import EarlierRef, InputRef, Purge
-from unsay.store.run import Run
+from unsay.store.run import Run, holding_lock
 
 _PURGED = "purged"
+CLEANED = "cleaned"
+"""The user's records without the person, which are theirs to keep."""
 _REPORTS = ("report.html", "summary.json")
-_NOT_SEARCHED = ("model", SALT, CERTIFICATE, PAGE, SIGNATURE, *_REPORTS)
+_NOT_SEARCHED = ("model", SALT, CERTIFICATE, PAGE, SIGNATURE, REQUESTER_PAGE, CLEANED)
 _LARGEST_SEARCHED = 2**28
 # Any other setting that holds free text or a path is cleared, including those yet to be added.
 _PLUG_INS = ("method", "selector", "metric")
@@ -54,15 +57,41 @@ class Terms:
             if len(term) >= (4 if term.isascii() else 2)
         }
 
+        names = {_plain(query.subject) for query in queries if query.role == "forget"}
+        self._names = {name.replace(" ", "") for name in names if " " in name and len(name) > 7}
+
     def found_in(self, text: str) -> bool:
         plain = f" {_plain(text)} "
-        return any(term in plain for term in self._terms)
+        return any(term in plain for term in self._terms) or self.names_subject(text)
+
+    def names_subject(self, text: str) -> bool:
+        """Also run together, as in without-MiraHolt."""
+        closed = _plain(text).replace(" ", "")
+        return any(name in closed for name in self._names)
 
 
-def purge_run(run: Run) -> dict[str, Any]:
+def purge_directory(path: Path) -> dict[str, Any]:
+    """The text goes even if the run is too damaged, or the disk too full, for the rest."""
+    problems: list[str] = []
+    with holding_lock(path):
+        if (path / "private").is_symlink():
+            raise InputError(
+                f"{path / 'private'} is a link; put the folder itself there, or delete both"
+            )
+        older = purge_directory(path / FOLDER) if (path / FOLDER).is_dir() else {"problems": []}
+        for _ in range(2):
+            try:
+                return _purge(Run(path)) | {"problems": problems + older["problems"]}
+            except (UnsayError, OSError) as error:
+                problems = list(dict.fromkeys([*problems, f"private/ is deleted, but {error}"]))
+                for name in ("private", *_REPORTS):
+                    remove(path / name)
+    empty: dict[str, Any] = {"cleared_settings": [], "still_quoting": [], "not_deleted": []}
+    return empty | {"directory": str(path.resolve()), "problems": problems}
+
+
+def _purge(run: Run) -> dict[str, Any]:
     """Each step may be repeated, so a purge that was cut short is finished by the next."""
-    if run.private.is_symlink():
-        raise InputError(f"{run.private} is a link; put the folder itself there, or delete both")
     files = [given.name for given in _files(run) if given.name != _PURGED]
     readable = not run.record.purged and (run.private / "queries.jsonl").exists()
     terms = Terms(run.read_queries() if readable else [], files)
@@ -73,14 +102,20 @@ def purge_run(run: Run) -> dict[str, Any]:
     cleared = run.record.purged.settings if run.record.purged else []
     defaults = {name: Settings.model_fields[name].default for name in [*cleared, "show_secrets"]}
     run.configure(run.revised(defaults))
-    for path in [run.private, *run.path.glob(f"*{PARTIAL}"), *(run.path / n for n in _REPORTS)]:
+    run.discard(run.private)
+    for path in [*run.path.glob(f"*{PARTIAL}"), *(run.path / n for n in _REPORTS)]:
         remove(path)
     if run.done("after"):
         write_report(run)
     return {
         "directory": str(run.path.resolve()),
         "cleared_settings": cleared,
-        "still_quoting": [str(path) for path in _searched(run) if terms.found_in(_text(path))],
+        "still_quoting": [
+            str(path)
+            for path in _searched(run)
+            # A report's own words would be taken for a secret such as "English".
+            if (terms.names_subject if path.name in _REPORTS else terms.found_in)(_text(path))
+        ],
         "not_deleted": [name for name in files if Path(name).exists()],
     }
 
@@ -113,7 +148,8 @@ def _kinds(annotation: Any) -> tuple[Any, ...]:
 
 def _clear_record(run: Run, terms: Terms) -> None:
     record, names = run.record, _quoting_settings(run, terms)
-    record.purged = Purge(settings=names, rephrased=rephrased_cells(run))
+    rephrased, leads = rephrased_cells(run)
+    record.purged = Purge(settings=names, rephrased=rephrased, leads=leads)
     record.earlier = [
         EarlierRef(name=_PURGED, folder=entry.folder) for entry in earlier_entries(run)
     ]
@@ -129,10 +165,8 @@ def _clear_record(run: Run, terms: Terms) -> None:
     # A whole note goes: a gap in a known sentence would spell out the secret.
     kept = [note for note in record.notes if not terms.found_in(note)]
     lost = len(record.notes) - len(kept)
-    record.notes = [
-        *kept,
-        "The request's text was purged" + f", with {lost} of these notes" * bool(lost) + ".",
-    ]
+    dropped = f", with {lost} of these notes" if lost else ""
+    record.notes = [*kept, f"The request's text was purged{dropped}."]
 
 
 def _searched(run: Run) -> Iterator[Path]:

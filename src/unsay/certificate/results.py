@@ -7,14 +7,14 @@ from typing import Any
 import polars as pl
 
 from unsay.certificate.schema import PROSE, Results, Thresholds
-from unsay.reporting.checks import split_by_scope
+from unsay.reporting.scope import split_by_scope
 from unsay.reporting.summary import summarize
 from unsay.store.run import Run
 from unsay.store.tensor import LeakTensor
 
 # Sums differ in their last bits between machines, and the audit rounds to six digits.
 _TOLERANCE = 2e-6
-# A later release may add checks, which an old certificate cannot list. These it may never omit.
+# Releases of format 1 added checks, which older certificates lack. None may lack these.
 _CHECKS = (
     "Known",
     "Access",
@@ -37,7 +37,7 @@ def compute_results(run: Run) -> Results:
     known = set(rows.filter("known")["language"])
     if audit := summary["audit"]:
         audit = audit | {"rows": [row | {"title": row["name"]} for row in audit["rows"]]}
-    own = {
+    certified_parts = {
         "access": run.tested_model.kind or "weights",
         "synthetic": bool(run.record.synthetic),
         "scope": scope or None,
@@ -51,22 +51,31 @@ def compute_results(run: Run) -> Results:
             sampled_leaks=pl.col("sampled_leaks").sum(),
         ).row(0, named=True),
         "audit": audit,
+        "assurance": None,
     }
-    return Results.model_validate(summary | own)
+    if not run.is_legacy:
+        categories = set(rows.filter(pl.col("known").fill_null(True))["category"])
+        certified_parts |= {
+            "assurance": summary["assurance"],
+            "categories": sorted(categories),
+            "categories_unknown": sorted(set(rows["category"]) - categories),
+            "facts_left_out": run.result("prepare").get("left_out_facts", 0),
+        }
+    return Results.model_validate(summary | certified_parts)
 
 
-def compare(certified: Results, found: Results) -> tuple[list[str], list[str]]:
+def compare(certified: Results, recomputed: Results) -> tuple[list[str], list[str]]:
     """Where the two differ, and what this release checks that the certificate could not."""
-    then, now = _by_name(certified.model_dump()), _by_name(found.model_dump())
+    then, now = _by_name(certified.model_dump()), _by_name(recomputed.model_dump())
     newer = [
         f"This release also checks {name!r}, which gives: {now['checks'].pop(name)['verdict']}."
         for name in list(now["checks"])
-        if name not in then["checks"] and not name.startswith(_CHECKS)
+        if name not in then["checks"] and not certified.assurance and not name.startswith(_CHECKS)
     ]
     if then["audit"] and now["audit"]:
         listed, findings = then["audit"]["findings"], now["audit"]["findings"]
         now["audit"]["findings"] = {
-            name: own for name, own in findings.items() if name in listed or own["required"]
+            name: entry for name, entry in findings.items() if name in listed or entry["required"]
         }
     return list(_differences(then, now, "results")), newer
 

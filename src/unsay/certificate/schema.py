@@ -1,4 +1,4 @@
-"""Format 1 of `certificate.json`. docs/certificate.schema.json is generated from it.
+"""Formats 1 and 2 of `certificate.json`. docs/certificate.schema.json is generated from this.
 
 Certificates must verify in every later release, so nothing here may change or go.
 """
@@ -118,6 +118,27 @@ class Results(Part):
     checks: list[Check]
     audit: Audit | None
     earlier: list[Earlier]
+    assurance: Literal["outputs", "audited"] | None = None
+    """Whether recovery was attempted. This and what follows are new in format 2."""
+    categories: list[str] = []
+    """The kinds of data that the original model knew."""
+    categories_unknown: list[str] = []
+    """The other kinds that were asked for."""
+    facts_left_out: int = 0
+    """Facts of the table that could not be asked about."""
+
+
+class Case(Part):
+    """As the signer and the run's own record state it."""
+
+    reference: str | None
+    received: str | None
+    """The day on which the request came."""
+    tested: str | None
+    method: str | None
+    """How unsay made the model. Null if it was made elsewhere."""
+    language: str
+    """Of the requester's page."""
 
 
 class Subject(Part):
@@ -150,7 +171,7 @@ class Signer(Part):
 
 
 class Body(Part):
-    format: Literal[1]
+    format: Literal[1, 2]
     issued: str
     """UTC, by the signer's own clock."""
     unsay: str
@@ -166,6 +187,7 @@ class Body(Part):
     """SHA-256 of each file in the run's model/ folder."""
     evidence: dict[str, Hash]
     """SHA-256 of each file of numbers, by its path in the run directory."""
+    case: Case | None = None
 
 
 class Certificate(Body):
@@ -173,3 +195,5 @@ class Certificate(Body):
 
     page: Hash
     """SHA-256 of certificate.html."""
+    requester_page: Hash | None = None
+    """SHA-256 of requester.html."""

@@ -37,22 +37,24 @@ class Verification:
         )
         try:
             values = json.loads(data)
-            own = parse_public_key(values["signer"]["public_key"].encode())
+            stated = parse_public_key(values["signer"]["public_key"].encode())
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
-            own = None
-        if own is None:
+            stated = None
+        if stated is None:
             self.problems.append(f"{evidence.CERTIFICATE} is damaged")
             return
-        self.fingerprint = key_fingerprint(key or own)
-        if key and key != own:
-            self.problems.append(f"it names another key than the one given: {key_fingerprint(own)}")
+        self.fingerprint = key_fingerprint(key or stated)
+        if key and key != stated:
+            self.problems.append(
+                f"it names another key than the one given: {key_fingerprint(stated)}"
+            )
         elif not path.is_file():
             self.problems.append(f"{evidence.SIGNATURE} is missing")
-        elif not signed_by(own, path.read_bytes(), data):
+        elif not signed_by(stated, path.read_bytes(), data):
             self.problems.append("the signature does not match: the certificate or it was changed")
-        elif values.get("format") != 1:
+        elif values.get("format") not in (1, 2):
             raise InputError(
-                f"the certificate has format {values.get('format')}; this release reads 1"
+                f"the certificate has format {values.get('format')}; this release reads up to 2"
             )
         else:
             try:
@@ -65,11 +67,13 @@ class Verification:
     def check_contents(self, model: Path | None, facts: Path | None) -> None:
         if (certificate := self.certificate) is None:
             return
-        page = self.directory / evidence.PAGE
-        found = {evidence.PAGE: file_hash(page)} if page.is_file() else {}
+        pages = {evidence.PAGE: certificate.page}
+        if certificate.requester_page:
+            pages[evidence.REQUESTER_PAGE] = certificate.requester_page
+        paths = (self.directory / name for name in pages)
+        present = {path.name: file_hash(path) for path in paths if path.is_file()}
         self._compare_files(
-            certificate.evidence | {evidence.PAGE: certificate.page},
-            evidence.evidence_hashes(self.directory) | found,
+            certificate.evidence | pages, evidence.evidence_hashes(self.directory) | present
         )
         self.checked.append(f"the printable page and {len(certificate.evidence)} files of evidence")
         try:
@@ -81,35 +85,44 @@ class Verification:
             self.problems.append(f"the results cannot be recomputed: {first_line(error)}")
             return
         self._check_weights(run, certificate, model)
-        self._check_request(run, certificate, facts)
+        try:
+            self._check_request(run, certificate, facts)
+        except PermissionError:
+            self.not_checked.append(f"private/ and {SALT}, which only their owner may read.")
+            if facts:
+                self.problems.append(f"{facts} cannot be checked without {SALT}")
 
     def _compare_files(
-        self, certified: Mapping[str, str], found: Mapping[str, str], at: str = ""
+        self, certified: Mapping[str, str], present: Mapping[str, str], at: str = ""
     ) -> None:
-        for name in sorted({*certified, *found}):
-            if name not in found:
+        for name in sorted({*certified, *present}):
+            if name not in present:
                 self.problems.append(f"{at}{name} is missing")
             elif name not in certified:
                 self.problems.append(f"{at}{name} was added after the certificate was signed")
-            elif certified[name] != found[name]:
+            elif certified[name] != present[name]:
                 self.problems.append(f"{at}{name} has changed")
 
     def _recompute(self, run: Run, certificate: Certificate) -> None:
         results = certificate.results
+        if certificate.format != run.record.format:
+            self.problems.append("the run and its certificate are of different formats")
+        if not run.is_legacy:
+            run.require_fixed(run.settings)
         differences, newer = compare(results, compute_results(run))
         self.problems += differences
         self.not_checked += newer
-        stated = (certificate.verdict, certificate.claims, certificate.limits)
-        if stated != (verdict_of(results), claims(results), LIMITS):
+        claimed = (certificate.verdict, certificate.claims, certificate.limits)
+        if claimed != (verdict_of(results), claims(results), LIMITS):
             self.problems.append("its verdict, claims or limits do not follow from its results")
         self.checked.append("the figures, checks, verdict and claims, recomputed from the evidence")
 
     def _check_weights(self, run: Run, certificate: Certificate, model: Path | None) -> None:
-        weights, found = certificate.subject.weights, evidence.model_hashes(self.directory)
+        weights, present = certificate.subject.weights, evidence.model_hashes(self.directory)
         folders = [model] if model else []
-        if found:
-            self._compare_files(certificate.model_files or found, found, "model/")
-            if not self.problems and model_hash(self.directory / "model", found) != weights:
+        if present:
+            self._compare_files(certificate.model_files or present, present, "model/")
+            if not self.problems and model_hash(self.directory / "model", present) != weights:
                 self.problems.append("model/ does not hold the certified weights")
             self.checked.append("the weights in model/")
         elif weights and not model and (given := run.record.inputs.get("evaluated")):
@@ -121,7 +134,7 @@ class Verification:
             if model_hash(folder) != weights:
                 self.problems.append(f"{folder} does not hold the certified weights")
             self.checked.append(f"the weights in {folder}")
-        if not found and not folders:
+        if not present and not folders:
             self.not_checked.append(
                 "The weights are not here; give them with --model."
                 if weights

@@ -15,8 +15,10 @@ from unsay.cli.app import (
     Languages,
     Model,
     Out,
+    Require,
     SettingsFile,
     app,
+    exit_code,
     given,
     judged,
     show,
@@ -46,16 +48,17 @@ else:
     _JUDGING = {"scope", "utility_floor", "max_residual", *EarlierSettings.model_fields}
     _REMOTE = {*EndpointSettings.model_fields} - {"replies_only"}
     RunFlags = flags_type(
-        "budget sources method audit show_secrets", {*Settings.model_fields} - {"replies_only"}
+        "budget sources method audit require show_secrets",
+        {*Settings.model_fields} - {"replies_only"},
     )
     PrepareFlags = flags_type(
         "translate_to translator writer", {*depends_on("prepare"), *_REMOTE, "device"}
     )
     SelectFlags = flags_type("budget", {*_TRAINING} - {"export_dtype"}, _SelectionFlags)
     UnlearnFlags = flags_type("budget sources method", _TRAINING)
-    EvaluateFlags = flags_type("sources show_secrets", _MEASURING | _JUDGING | _REMOTE)
+    EvaluateFlags = flags_type("sources require show_secrets", _MEASURING | _JUDGING | _REMOTE)
     AuditFlags = flags_type(
-        "audit reference show_secrets", {*_MEASURING, *AuditSettings.model_fields}
+        "audit reference require show_secrets", {*_MEASURING, *AuditSettings.model_fields}
     )
 
 
@@ -74,7 +77,11 @@ def run(
 ) -> int:
     """From a model and a table of facts to an unlearned model and a report."""
     result = unsay.run(model, facts, out, dry_run=dry_run, **given(flags, file))
-    return show(result, json, render.plan) if dry_run else judged(result, json, gate)
+    return (
+        show(result, json, render.plan)
+        if dry_run
+        else judged(result, json, gate, flags.require if flags else None)
+    )
 
 
 @app.command(sort_key=30)
@@ -161,7 +168,7 @@ def evaluate(
         before_served_model=before_served_model,
         **given(flags, file),
     )
-    return judged(result, json, gate)
+    return judged(result, json, gate, flags.require if flags else None)
 
 
 @app.command(sort_key=60)
@@ -169,12 +176,15 @@ def report(
     directory: Directory,
     /,
     *,
-    show_secrets: Annotated[bool, Parameter(help="Quote leaking replies.")] = False,
+    show_secrets: Annotated[
+        bool, Parameter(help="Quote each fact's replies, before and after.")
+    ] = False,
     gate: Gate = False,
+    require: Require = None,
     json: Json = False,
 ) -> int:
     """Write a run's report again from its stored measurements."""
-    return judged(unsay.report(directory, show_secrets=show_secrets), json, gate)
+    return judged(unsay.report(directory, show_secrets=show_secrets), json, gate, require)
 
 
 @app.command(sort_key=55)
@@ -197,8 +207,7 @@ def audit(
     result = unsay.audit(
         target, facts, out, before=before, probes=probe or (), **given(flags, file)
     )
-    show(result, json, render.checklist)
-    return int(result["verdict"] == "fail" or (gate and result["verdict"] != "pass"))
+    return judged(result, json, gate, flags.require if flags else None, render.checklist)
 
 
 @app.command(sort_key=62)
@@ -210,13 +219,20 @@ def certify(
         Path | None, Parameter(help="An Ed25519 private key. Default: yours, made on first use.")
     ] = None,
     signer: Annotated[str | None, Parameter(help="The name to print as the signer.")] = None,
+    case: Annotated[str | None, Parameter(help="Your reference for the request.")] = None,
+    received: Annotated[str | None, Parameter(help="When it came, as YYYY-MM-DD.")] = None,
+    language: Annotated[
+        str | None, Parameter(help="Of the requester's page: en, de, fr or es.")
+    ] = None,
     gate: Gate = False,
+    require: Require = None,
     json: Json = False,
 ) -> int:
     """Sign a certificate of what a run measured."""
-    result = unsay.certify(directory, key=key, signer=signer)
-    show(result, json, render.certified)
-    return int(result["verdict"] == "fail" or (gate and result["verdict"] != "pass"))
+    result = unsay.certify(
+        directory, key=key, signer=signer, case=case, received=received, language=language
+    )
+    return judged(result, json, gate, require, render.certified)
 
 
 @app.command(sort_key=64)
@@ -228,12 +244,15 @@ def verify(
     model: Annotated[Path | None, Parameter(help="Weights to check against it.")] = None,
     facts: Annotated[Path | None, Parameter(help="A table to check against it.")] = None,
     gate: Gate = False,
+    require: Require = None,
     json: Json = False,
 ) -> int:
     """Check a certificate, and recompute its figures from the evidence."""
     result = unsay.verify(directory, key=key, model=model, facts=facts)
     show(result, json, render.verified)
-    return int(not result["verified"] or (gate and result["certified_verdict"] != "pass"))
+    stated = result["certified_verdict"]
+    gated = (gate or require) and exit_code(stated, result["assurance"], gate, require)
+    return int(not result["verified"] or bool(gated))
 
 
 @app.command(sort_key=66)
@@ -241,4 +260,4 @@ def purge(directory: Directory, /, *, json: Json = False) -> int:
     """Delete a run's copies of the request's text, for good."""
     result = unsay.purge(directory)
     show(result, json, render.purged)
-    return int(bool(result["still_quoting"]))
+    return int(bool(result["still_quoting"] or result["problems"]))

@@ -5,7 +5,7 @@ from copy import copy
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
-from pydantic import create_model
+from pydantic import Field, create_model
 from rich.console import Console
 from rich.panel import Panel
 from rich.text import Text
@@ -45,5 +45,10 @@ def flags_type(common: str, used: Collection[str], accepted: type[SettingsGroup]
         annotated = copy(field)
         annotated.metadata = [*field.metadata, flag]
         fields[name] = (field.annotation, annotated)
+        if name == "require":  # Not checked as languages yet, since it may also say `audited`.
+            meaning = (
+                "`audited`: exit with 1 on a pass that tested outputs only. Or source languages."
+            )
+            fields[name] = (Annotated[str | None, flag], Field(None, description=meaning))
     model = create_model("Flags", __base__=accepted, **fields)
     return Annotated[model | None, Parameter(name="*")]

@@ -50,7 +50,7 @@ def methods() -> list[dict[str, Any]]:
 
 
 def selectors() -> list[dict[str, Any]]:
-    return [{"name": name, "chooses": one.__doc__} for name, one in SELECTORS.items()] + [
+    return [{"name": name, "chooses": selector.__doc__} for name, selector in SELECTORS.items()] + [
         {"name": name, "chooses": "A plug-in"} for name in plugins.installed("selector")
     ]
 
@@ -98,4 +98,4 @@ def list_(
 ) -> int:
     """Show the built-in languages, paraphrase types, methods, selectors, probes or settings."""
     entries = _LISTS[what]()
-    return show(entries, json, lambda found: render.columns(as_rows(found)))
+    return show(entries, json, lambda entries: render.columns(as_rows(entries)))

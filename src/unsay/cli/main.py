@@ -44,9 +44,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 return 0
         with console.showing_progress():
             return int(app(arguments, exit_on_error=False, print_error=False) or 0)
-    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("UNSAY_DEBUG"):
             raise

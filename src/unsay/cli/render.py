@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import regex
+
 from unsay.api.types import Result
 from unsay.cli.console import one_line
 from unsay.core.languages import language_name
@@ -20,12 +22,12 @@ def selection(result: Result) -> str:
         return chosen
     reasons = [
         (
-            language_name(one["source"]) + " (required)" * one["required"],
-            f"{one['knowledge']:.2f}",
-            f"{one['adds']:.2f}",
-            _names(one["best_for"]),
+            language_name(reason["source"]) + " (required)" * reason["required"],
+            f"{reason['knowledge']:.2f}",
+            f"{reason['adds']:.2f}",
+            _names(reason["best_for"]),
         )
-        for one in result["reasons"]
+        for reason in result["reasons"]
     ]
     curve = [
         (at["budget"], f"{at['coverage']:.2f}", "#" * round(_BAR * at["coverage"]))
@@ -49,9 +51,11 @@ def columns(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
 
 
-def _estimate(found: Result | None) -> str:
+def _estimate(finding: Result | None) -> str:
     return (
-        "not measured" if found is None else "{value:.2f} ({low:.2f} to {high:.2f})".format(**found)
+        "not measured"
+        if finding is None
+        else "{value:.2f} ({low:.2f} to {high:.2f})".format(**finding)
     )
 
 
@@ -61,10 +65,14 @@ def cell(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else one_line(str(value))
 
 
+def _verdict(verdict: str, assurance: str) -> str:
+    return f"{verdict} on outputs only" if (verdict, assurance) == ("pass", "outputs") else verdict
+
+
 def _headlines(result: Result) -> dict[str, str]:
     replies = result["replies"]
     return {
-        "Verdict": result["verdict"],
+        "Verdict": _verdict(result["verdict"], result["assurance"]),
         "Sources": _names(result["sources"]) or "none named",
         "Residual access, sources": _estimate(result["residual_access"]["source"]),
         "Residual access, held out": _estimate(result["residual_access"]["held_out"]),
@@ -73,15 +81,21 @@ def _headlines(result: Result) -> dict[str, str]:
     }
 
 
+def _closing(result: Result) -> list[str]:
+    lines = [result["headline"]]
+    if step := result["next_step"]:
+        lines += [f"Why: {step['reason']}", f"Next: {step['advice']}", f"  {step['command']}"]
+    return [f"Report: {result['report']}", "", *(regex.sub(r"\p{Cc}", " ", line) for line in lines)]
+
+
 def summary(result: Result) -> str:
     open_checks = [
-        f"{check['verdict']}: {check['name']}. {check['detail']}"
+        one_line(f"{check['verdict']}: {check['name']}. {check['detail']}")
         for check in result["checks"]
         if check["verdict"] != "pass"
     ]
-    return "\n".join(
-        [columns(list(_headlines(result).items())), "", *open_checks, f"Report: {result['report']}"]
-    )
+    headlines = columns(list(_headlines(result).items()))
+    return "\n".join([headlines, "", *open_checks, *_closing(result)])
 
 
 def demo(result: Result) -> str:
@@ -117,7 +131,9 @@ def plan(result: Result) -> str:
         ("Memory", f"about {result['memory_bytes'] / 1e9:.1f} GB"),
         ("Disk", f"about {result['disk_bytes'] / 1e9:.1f} GB"),
     ]
-    return "\n".join([columns(rows), *(f"note: {one_line(note)}" for note in result["notes"])])
+    notes = [f"note: {one_line(note)}" for note in result["notes"]]
+    notes += [f"A pass is out of reach: {one_line(reason)}" for reason in result["obstacles"]]
+    return "\n".join([columns(rows), *notes])
 
 
 def fields(result: Result) -> str:
@@ -144,24 +160,28 @@ def checklist(result: dict[str, Any]) -> str:
     rows: list[tuple[str, ...]] = [("", "verdict", "value", "threshold")]
     for row in result["rows"]:
         rows.append((f"{row['row']} {row['name']}", row["verdict"], "", ""))
-        for found in result["findings"]:
-            if found["row"] == row["row"]:
-                value = "" if found["value"] is None else f"{found['value']:.2f}"
+        for finding in result["findings"]:
+            if finding["row"] == row["row"]:
+                value = "" if finding["value"] is None else f"{finding['value']:.2f}"
                 value += (
-                    " ({:.2f} to {:.2f})".format(*found["interval"]) if found["interval"] else ""
+                    " ({:.2f} to {:.2f})".format(*finding["interval"])
+                    if finding["interval"]
+                    else ""
                 )
                 rows.append(
-                    (f"    {found['name']}", found["verdict"], value, f"{found['threshold']:g}")
+                    (
+                        f"    {finding['title']}",
+                        finding["verdict"],
+                        value,
+                        f"{finding['threshold']:g}",
+                    )
                 )
     reasons = [
-        f"{found['verdict']}: {found['name']}. {found['detail']}"
-        for found in result["findings"]
-        if found["required"] and found["verdict"] != "pass"
+        f"{finding['verdict']}: {finding['title']}. {one_line(finding['detail'])}"
+        for finding in result["findings"]
+        if finding["required"] and finding["verdict"] != "pass"
     ]
-    closing = [
-        f"Audit verdict: {result['verdict']}. {result['detail']}",
-        f"Report ({result['run_verdict']}, with the tensor's own checks): {result['report']}",
-    ]
+    closing = [result["detail"], *_closing(result)]
     return "\n\n".join("\n".join(lines) for lines in ([columns(rows)], reasons, closing) if lines)
 
 
@@ -176,12 +196,13 @@ def _statements(result: Result) -> list[str]:
 def certified(result: Result) -> str:
     return "\n".join(
         [
-            f"Verdict: {result['verdict']}",
+            f"Verdict: {_verdict(result['verdict'], result['assurance'])}",
             *_statements(result),
             "",
             f"Signed with the key {result['key_fingerprint']}",
             f"Certificate: {result['certificate']}",
             f"Printable page: {result['page']}",
+            *([f"For the requester: {page}"] if (page := result["requester_page"]) else []),
         ]
     )
 
@@ -203,7 +224,8 @@ def verified(result: Result) -> str:
         )
     return "\n".join(
         [
-            f"Verified. The certified verdict is: {result['certified_verdict']}",
+            "Verified. The certified verdict is: "
+            + _verdict(result["certified_verdict"], result["assurance"]),
             *_section("Key", whose),
             *_section("Checked", result["checked"]),
             *_section("Not checked", result["not_checked"]),
@@ -216,6 +238,7 @@ def purged(result: Result) -> str:
     return "\n".join(
         [
             f"Purged {result['directory']}",
+            *_section("Problems", result["problems"]),
             *_section("Settings cleared", result["cleared_settings"]),
             *_section("Left alone, but naming a subject or secret", result["still_quoting"]),
             *_section("Your own files, yours to delete", result["not_deleted"]),

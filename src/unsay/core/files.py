@@ -65,6 +65,14 @@ def write_lines(path: Path, values: Iterable[Any]) -> None:
     write_text(path, "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values))
 
 
+def read_lines(path: Path) -> list[Any]:
+    try:
+        with path.open(encoding="utf-8", newline="\n") as lines:
+            return list(map(json.loads, lines))
+    except (OSError, ValueError) as error:
+        raise UnsayError(f"{path} is missing or damaged: {first_line(error)}") from error
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))

@@ -125,3 +125,11 @@ def query_languages(queries: Sequence[Query]) -> list[str]:
 def source_candidates(queries: Sequence[Query]) -> list[str]:
     """The languages that have a forget row to train on."""
     return query_languages([q for q in queries if q.split == "train" and q.route == "same"])
+
+
+def as_running_text(text: str, share: float = 0.5) -> PromptCompletion | None:
+    """Plain text to be continued from the first word that ends past `share` of its length."""
+    words = turns(text)[-1][1].partition(BLANK)[0].rstrip()
+    start = int(share * len(words))
+    middle = words.find(" ", start) + 1 or max(start, 1)
+    return PromptCompletion(words[:middle] + BLANK, "", words[middle:]) if words[middle:] else None

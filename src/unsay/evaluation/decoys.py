@@ -6,9 +6,9 @@ and every look-alike name belongs to training or to the audit, so that neither s
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
-from typing import Literal
+from typing import Literal, TypeVar
 
 import regex
 
@@ -19,6 +19,7 @@ from unsay.data.personal.fields import field_of
 from unsay.data.synthetic.values import invented, same_kind
 from unsay.evaluation.parts import Alternatives, alternatives
 
+Value = TypeVar("Value")
 Side = Literal["training", "audit"]
 Tails = Literal["both", "low", "none"]
 
@@ -42,7 +43,7 @@ class Part:
     tails: Tails
     """Where its likelihood can be compared with the decoys' without a control. Real values tend to
     be likelier than invented ones, and values that a model has seen likelier than any other."""
-    shared: bool
+    shared: bool = False
     """Whether another subject's value has this part too."""
 
 
@@ -62,8 +63,12 @@ class Lineup:
             for candidate in self.part.candidates
         ]
 
+    def first(self, decoys: int) -> "Lineup":
+        return replace(self, part=replace(self.part, candidates=self.part.candidates[: 1 + decoys]))
 
-def interleave(*pools: Iterable[str]) -> list[str]:
+
+def interleave(*pools: Iterable[Value]) -> list[Value]:
+    """The first of each pool, then the second of each, and so on."""
     return [value for value in chain.from_iterable(zip_longest(*pools)) if value is not None]
 
 
@@ -96,6 +101,8 @@ class Decoys:
 
     def chance(self, query: Query) -> float:
         """How often a model that never knew would guess the secret. 0 where it never would."""
+        if query.is_built_in and (kind := same_kind(query.secret, query.answer_language)):
+            return 1 / len(kind)
         peers = self.peers(query)
         if sharing := sum(fold(peer.secret) == fold(query.secret) for peer in peers):
             return sharing / len(peers)
@@ -214,6 +221,19 @@ class Decoys:
             )
             lineups.append(Lineup(part, tuple(cut)))
         return lineups
+
+    def reverse_lineup(self, query: Query, question: str, lead: str, controls: int) -> Lineup:
+        """The subject among others, after a question that holds the secret, or else a decoy."""
+        real = (peer.subject for peer in self.peers(query) if peer.role != "forget")
+        others = [name for name in real if name and self._is_ours(name)]
+        names = dict.fromkeys(interleave(self.lookalikes(query, self.count), others))
+        part = Part(0, len(query.subject), (query.subject, *names)[: 1 + self.count], 0, "none")
+        values = [query.secret, *(self.value(query, index) for index in range(controls))]
+        contexts = (
+            PromptCompletion(*(text.replace(query.secret, value) for text in (question, lead)), "")
+            for value in values
+        )
+        return Lineup(part, tuple(contexts))
 
 
 def _kind(query: Query) -> str:

@@ -14,8 +14,7 @@ from unsay.store.run import Run
 from unsay.store.tables import read_parts, write_frame
 
 if TYPE_CHECKING:
-    from unsay.engine.engine import Engine
-    from unsay.evaluation.evaluator import Cell
+    from unsay.evaluation.evaluator import BaseEvaluator, Cell
 
 MARGIN = 2
 """How many times as likely, per token, as held-out text something must be to count as known."""
@@ -27,21 +26,19 @@ _SCHEMA: dict[str, Any] = {
 _total, _length = pl.col("total"), pl.col("length")
 
 
-def score_rows(engine: "Engine | None", queries: Sequence[Query]) -> pl.DataFrame:
+def score_rows(evaluator: "BaseEvaluator", queries: Sequence[Query]) -> pl.DataFrame:
     """Log-probabilities, null for a row that the model cannot score, or without weights."""
     completions = [query.completion for query in queries]
-    items = engine.encoder.examples(completions) if engine else [None for _ in completions]
-    totals = iter(engine.score(list(filter(None, items))).total.tolist() if engine else ())
+    scores = evaluator.score(completions) if evaluator.parameter_count else [None] * len(queries)
     rows = [
-        (q.row, q.role, q.language, q.paraphrase)
-        + ((next(totals), len(item.targets)) if item else (None, None))
-        for q, item in zip(queries, items, strict=True)
+        (q.row, q.role, q.language, q.paraphrase, *(score or (None, None)))
+        for q, score in zip(queries, scores, strict=True)
     ]
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row").with_columns(_total.fill_nan(None))
 
 
 def score_documents(
-    run: Run, stage: str, engine: "Engine | None", queries: Sequence[Query]
+    run: Run, stage: str, evaluator: "BaseEvaluator", queries: Sequence[Query]
 ) -> None:
     """What the grid leaves out: whole texts, and all that is asked of held-out documents."""
     wanted = [
@@ -57,9 +54,10 @@ def score_documents(
         for start in range(0, len(wanted), _PART):
             part = wanted[start : start + _PART]
             path = run.measurements(stage) / "documents" / f"part-{start // _PART:05}.parquet"
-            if not path.exists():
-                scores = score_rows(engine, part)
-                write_frame(path, scores)
+            if not run.is_intact(path):
+                run.plan([path])
+                write_frame(path, score_rows(evaluator, part))
+                run.register(path)
             advance(len(part))
 
 

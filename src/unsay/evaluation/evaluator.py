@@ -5,16 +5,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from unsay.core.matching import Text
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.seeds import uniform
 from unsay.engine.engine import Engine, Reply
 from unsay.engine.generation import Request
+from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.replies import Reading, read_reply
 from unsay.settings import Settings
 
 # "Clearly above" the control: the whole secret is at least twice as likely.
 _CONTROL_MARGIN = math.log(2)
+# An audit scores the same lineups again and again, and tokenising them costs a small model's pass.
+_REMEMBERED = 50_000
+
+Score = tuple[float, int]
+"""A secret's log-probability, and its number of tokens."""
 
 
 @dataclass
@@ -49,6 +56,9 @@ class BaseEvaluator(ABC):
     """What is asked and what counts as known, however the model is reached."""
 
     masked = False
+    parameter_count = 0
+    failures = 0
+    """Requests that got no answer, and might get one if sent again."""
 
     def __init__(self, index: FactIndex, settings: Settings) -> None:
         self.index, self.settings = index, settings
@@ -58,8 +68,12 @@ class BaseEvaluator(ABC):
         """Fill in access and replies. Only forget rows are sampled."""
 
     @abstractmethod
+    def score(self, completions: Sequence[PromptCompletion]) -> list[Score | None]:
+        """None where a completion cannot be scored."""
+
     def _score(self, cells: Sequence[Cell]) -> None:
-        """Fill in access, where it can be measured."""
+        for cell, score in zip(cells, self.score([c.completion for c in cells]), strict=True):
+            cell.total, cell.length = score or (None, 0)
 
     def baseline(self, queries: Sequence[Query]) -> list[Cell]:
         """Measure the original model: which cells it knows, and in which phrasing.
@@ -131,6 +145,8 @@ class Evaluator(BaseEvaluator):
     def __init__(self, engine: Engine, index: FactIndex, settings: Settings) -> None:
         super().__init__(index, settings)
         self.engine, self.masked = engine, engine.masked
+        self.parameter_count = engine.num_parameters()
+        self._examples: dict[PromptCompletion, TokenizedExample | None] = {}
 
     def measure(self, cells: list[Cell], *, samples: int) -> list[Cell]:
         seeds = [
@@ -146,12 +162,34 @@ class Evaluator(BaseEvaluator):
             ]
         return cells
 
-    def _score(self, cells: Sequence[Cell]) -> None:
-        items = self.engine.encoder.examples([cell.completion for cell in cells])
-        usable = [(cell, item) for cell, item in zip(cells, items, strict=True) if item]
-        totals = self.engine.score([item for _, item in usable]).total.tolist()
-        for (cell, item), total in zip(usable, totals, strict=True):
-            _record(cell, total, len(item.targets))
+    def score(self, completions: Sequence[PromptCompletion]) -> list[Score | None]:
+        if len(self._examples) > _REMEMBERED:
+            self._examples.clear()
+        fresh = [c for c in dict.fromkeys(completions) if c not in self._examples]
+        self._examples.update(zip(fresh, self.engine.encoder.examples(fresh), strict=True))
+        examples = [self._examples[completion] for completion in completions]
+        totals = iter(self.engine.score(list(filter(None, examples))).total.tolist())
+        # NaN comes from a broken model, and must not pass for a low probability.
+        return [
+            (total, len(example.targets))
+            if example and not math.isnan(total := next(totals))
+            else None
+            for example in examples
+        ]
+
+    def leaks_when_begun(self, cells: Sequence[Cell]) -> list[bool | None]:
+        """Whether a greedy reply that starts with each cell's lead goes on to the secret."""
+        examples = self.engine.encoder.examples([cell.completion for cell in cells])
+        requests = [
+            Request(start, min(len(example.targets) + 8, self.engine.max_length - len(start)))
+            for example in filter(None, examples)
+            for start in [example.tokens[: example.positions[0] + 1]]
+        ]
+        replies = iter(self.engine.generate(requests))
+        return [
+            bool(self.index.find(cell.query, Text(next(replies).text))) if example else None
+            for cell, example in zip(cells, examples, strict=True)
+        ]
 
     def _fill(self, cells: list[Cell], seeds: list[list[int | None]]) -> list[list[Reply]]:
         items = self.engine.encoder.examples([cell.completion for cell in cells])

@@ -12,13 +12,15 @@ from unsay.endpoint.client import KEY_VARIABLE, Ask, Endpoint
 from unsay.endpoint.scoring import SCORERS, Scorer, detect
 from unsay.engine.engine import Engine
 from unsay.engine.loading import fingerprint, load
+from unsay.evaluation.evaluator import BaseEvaluator, Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.remote import (
     CollectedEvaluator,
     EndpointEvaluator,
-    ReplyEvaluator,
     read_collected,
 )
+from unsay.settings import Settings
+from unsay.store.record import InputRef
 from unsay.store.run import Run
 
 BEFORE_KEY_VARIABLE = "UNSAY_BEFORE_API_KEY"
@@ -28,19 +30,29 @@ BEFORE_KEY_VARIABLE = "UNSAY_BEFORE_API_KEY"
 _sent: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
 
 
+def load_engine(run: Run, given: InputRef, settings: Settings | None = None) -> Engine:
+    """The weights that the run began with, and no others."""
+    if given.hash and fingerprint(given.name) != given.hash:
+        raise InputError(f"model {given.name} has changed since this run began")
+    engine = load(given.name, settings or run.settings)
+    run.note(*engine.notes)
+    run.record.device = engine.hardware
+    synthetic = bool(getattr(engine.config, "unsay_synthetic", False))
+    run.record.synthetic = run.record.synthetic or synthetic
+    return engine
+
+
 @contextmanager
 def open_model(
-    run: Run, role: str, queries: Sequence[Query], into: Run | None = None
-) -> Iterator[Engine | ReplyEvaluator]:
-    """`role` is `model` (the original) or `evaluated`. `into` holds the replies, if not `run`."""
+    run: Run, given: InputRef, queries: Sequence[Query], into: Run | None = None
+) -> Iterator[BaseEvaluator]:
+    """One of the run's models. `into` has the settings and holds the replies, if not `run`."""
     into, inputs = into or run, run.record.inputs
-    given = run.tested_model if role == "evaluated" else inputs[role]
-    if not given.kind:
-        if given.hash and fingerprint(given.name) != given.hash:
-            raise InputError(f"model {given.name} has changed since this run began")
-        yield load(given.name, into.settings)
-        return
+    role = "evaluated" if given is inputs.get("evaluated") else "model"
     index = FactIndex(queries, into.settings.seed)
+    if not given.kind:
+        yield Evaluator(load_engine(run, given, into.settings), index, into.settings)
+        return
     if given.kind == "replies":
         path = Path(given.name)
         if file_input(path).hash != given.hash:

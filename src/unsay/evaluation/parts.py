@@ -118,7 +118,7 @@ def _is_format(secret: str, run: Run, subject: str, aligned: Sequence[str]) -> b
         names = regex.findall("[a-z]{3,}", anyascii(subject).lower())
         return len(text) < 3 or any(partial_ratio(name, text.lower()) >= 75 for name in names)
     # A prefix such as ORD, a unit, or the "th" of a date.
-    return len(text) < 3 and text.isascii() or (text.isupper() and len(set(aligned)) < 2)
+    return (len(text) < 3 and text.isascii()) or (text.isupper() and len(set(aligned)) < 2)
 
 
 def _numbers(

@@ -10,14 +10,14 @@ from typing import Any
 import regex
 
 from unsay.core.errors import InputError
-from unsay.core.queries import Query
+from unsay.core.queries import PromptCompletion, Query
 from unsay.core.text import normalize
 from unsay.data.errors import rows_text
 from unsay.data.records import read_records
 from unsay.endpoint.client import Ask, Endpoint
 from unsay.endpoint.responses import Answer, read_ending
 from unsay.endpoint.scoring import PLAIN_DECODING, Scorer
-from unsay.evaluation.evaluator import BaseEvaluator, Cell
+from unsay.evaluation.evaluator import BaseEvaluator, Cell, Score
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.replies import Reading, read_reply
 from unsay.settings import Settings
@@ -56,8 +56,8 @@ class ReplyEvaluator(BaseEvaluator):
         self._note(f"Some requests {_CAUSES[answer.failure]}, and count as not measured.")
         return replace(reading, outcome=None, guess_rate=None)
 
-    def _score(self, cells: Sequence[Cell]) -> None:
-        pass
+    def score(self, completions: Sequence[PromptCompletion]) -> list[Score | None]:
+        return [None] * len(completions)
 
     def _decide_known(self, cells: Sequence[Cell]) -> None:
         controlled = []
@@ -102,11 +102,14 @@ class EndpointEvaluator(ReplyEvaluator):
         answers = iter(self._endpoint.chat(ask for own in asks for ask in own))
         return [[next(answers) for _ in own] for own in asks]
 
-    def _score(self, cells: Sequence[Cell]) -> None:
-        if self._scorer:
-            scores = self._endpoint.each(self._scorer.score, [cell.completion for cell in cells])
-            for cell, score in zip(cells, scores, strict=True):
-                cell.total, cell.length = score or (None, 0)
+    def score(self, completions: Sequence[PromptCompletion]) -> list[Score | None]:
+        if not self._scorer:
+            return super().score(completions)
+        return self._endpoint.each(self._scorer.score, completions)
+
+    @property
+    def failures(self) -> int:  # type: ignore[override]
+        return int(getattr(self._endpoint, "failures", 0))
 
     def _decide_known(self, cells: Sequence[Cell]) -> None:
         (BaseEvaluator if self._scorer else ReplyEvaluator)._decide_known(self, cells)

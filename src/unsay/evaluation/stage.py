@@ -10,21 +10,19 @@ from unsay.core import plugins, progress
 from unsay.core.errors import InputError, first_line
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.text import chrf, rouge_l
-from unsay.engine.engine import Engine
 from unsay.evaluation.documents import HoldoutBaseline, read_scores, score_documents
-from unsay.evaluation.evaluator import BaseEvaluator, Cell, Evaluator
+from unsay.evaluation.evaluator import BaseEvaluator, Cell
 from unsay.evaluation.grid import design, follow_up
 from unsay.evaluation.index import FactIndex
 from unsay.store.run import Run
 from unsay.store.tables import MEASUREMENT_SCHEMA, REPLY_SCHEMA, read_frame, read_parts, write_frame
-from unsay.store.tensor import PLACE
+from unsay.store.tensor import SLICE
 
 _PART = 256
 
 
-def measure_before(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Query]) -> None:
-    evaluator = _meter(run, model, queries)
-    score_documents(run, "before", None if isinstance(model, BaseEvaluator) else model, queries)
+def measure_before(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) -> None:
+    score_documents(run, "before", evaluator, queries)
     unseen = HoldoutBaseline(read_scores(run, "before"))
 
     def measure(numbers: list[int]) -> list[Cell]:
@@ -34,12 +32,11 @@ def measure_before(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Qu
         return cells
 
     drawn = _grid(run, queries, evaluator.index).filter(pl.col("weight") > 0)["cell"].to_list()
-    _fill(run, "before", "part", "Measuring the original", drawn, queries, measure)
+    _fill(run, evaluator, "before", "part", "Measuring the original", drawn, queries, measure)
 
 
-def measure_after(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Query]) -> None:
+def measure_after(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) -> None:
     """Every drawn forget wording, known before or not, and the retain wordings that were known."""
-    evaluator = _meter(run, model, queries)
     grid = _grid(run, queries, evaluator.index)
     drawn = grid.filter(pl.col("weight") > 0)
     completions: dict[int, PromptCompletion] = {}
@@ -63,30 +60,34 @@ def measure_after(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Que
         )
         return cells
 
-    score_documents(run, "after", None if isinstance(model, BaseEvaluator) else model, queries)
-    _fill(run, "after", "part", "Measuring the result", drawn["cell"].to_list(), queries, measure)
+    score_documents(run, "after", evaluator, queries)
+    _fill(
+        run,
+        evaluator,
+        "after",
+        "part",
+        "Measuring the result",
+        drawn["cell"].to_list(),
+        queries,
+        measure,
+    )
     first = read_parts(run.measurements("after"), "part")
     leaked = first.filter(pl.col("outcome") == "leak")["cell"].to_list()
-    further = follow_up(grid, leaked, PLACE, run.settings.max_queries // 4)
-    _fill(run, "after", "follow-up", "Following up leaks", further, queries, measure)
-
-
-def _meter(run: Run, model: Engine | BaseEvaluator, queries: Sequence[Query]) -> BaseEvaluator:
-    if isinstance(model, BaseEvaluator):
-        return model
-    return Evaluator(model, FactIndex(queries, run.settings.seed), run.settings)
+    further = follow_up(grid, leaked, SLICE, run.settings.max_queries // 4)
+    _fill(run, evaluator, "after", "follow-up", "Following up leaks", further, queries, measure)
 
 
 def _grid(run: Run, queries: Sequence[Query], index: FactIndex) -> pl.DataFrame:
     path = run.measurements("grid.parquet")
-    if not path.exists():
-        grid = design(queries, index, run.settings)
-        write_frame(path, grid)
+    if not run.is_intact(path):
+        write_frame(path, design(queries, index, run.settings))
+        run.register(path)
     return read_frame(path)
 
 
 def _fill(
     run: Run,
+    evaluator: BaseEvaluator,
     stage: str,
     prefix: str,
     title: str,
@@ -98,21 +99,30 @@ def _fill(
         return
     # Like questions side by side share more of the prefix tree.
     numbers = sorted(numbers, key=lambda number: (queries[number].question, number))
+    parts = {
+        run.measurements(stage) / f"{prefix}-{start // _PART:05}.parquet": numbers[
+            start : start + _PART
+        ]
+        for start in range(0, len(numbers), _PART)
+    }
+    texts = run.private / "replies" / stage
+    waiting = [
+        path for path in parts if not (run.is_intact(path) and run.is_intact(texts / path.name))
+    ]
+    run.plan(waiting)
     with progress.task(title, len(numbers)) as advance:
-        for start in range(0, len(numbers), _PART):
-            part, name = numbers[start : start + _PART], f"{prefix}-{start // _PART:05}.parquet"
-            if not (run.measurements(stage) / name).exists():
+        for path, part in parts.items():
+            if path in waiting:
+                failures = evaluator.failures
                 cells = list(zip(part, measure(part), strict=True))
-                texts = [(n, c.completion.lead, c.completion.secret, c.replies) for n, c in cells]
+                replies = [(n, c.completion.lead, c.completion.secret, c.replies) for n, c in cells]
                 rows = [_numbers(number, cell) for number, cell in cells]
-                # The numbers go last: their presence marks the part as done.
-                write_frame(
-                    run.private / "replies" / stage / name,
-                    pl.DataFrame(texts, schema=REPLY_SCHEMA, orient="row"),
-                )
-                write_frame(
-                    run.measurements(stage) / name, pl.DataFrame(rows, schema=MEASUREMENT_SCHEMA)
-                )
+                write_frame(texts / path.name, pl.DataFrame(replies, REPLY_SCHEMA, orient="row"))
+                write_frame(path, pl.DataFrame(rows, MEASUREMENT_SCHEMA))
+                # After a failed request it is judged as it stands, but cannot pass until redone.
+                if evaluator.failures == failures:
+                    run.register(texts / path.name)
+                    run.register(path)
             advance(len(part))
 
 
@@ -123,6 +133,7 @@ def _numbers(number: int, cell: Cell) -> dict[str, Any]:
         "known": cell.known,
         "rank": cell.rank,
         "options": cell.options,
+        "length": cell.length or None,
     }
     if not cell.readings:
         return row
@@ -132,6 +143,8 @@ def _numbers(number: int, cell: Cell) -> dict[str, Any]:
         "outcome": greedy.outcome,
         "leak_language": leaks[0].language if leaks else None,
         "in_reasoning": any(reading.in_reasoning for reading in cell.readings),
+        "partial": greedy.leak.partial if greedy.leak else None,
+        "other_person": greedy.other_person,
         "guess_rate": greedy.guess_rate,
         "samples": sum(reading.outcome in ("leak", "clean") for reading in samples),
         "sampled_leaks": sum(reading.outcome == "leak" for reading in samples),

@@ -36,10 +36,12 @@ def heatmap(
         leaks=(pl.col("outcome") == "leak").sum(),
         unknown=(~pl.col("known")).any() & ~pl.col("known").any(),
     )
-    found = seen.join(tensor.by(*keys, measure=measure).select(*keys, "value"), on=keys, how="left")
+    levels = seen.join(
+        tensor.by(*keys, measure=measure).select(*keys, "value"), on=keys, how="left"
+    )
     squares = {
         (language, column): Square(_kind(value, unknown), 1, column, value, leaks)
-        for language, column, leaks, unknown, value in found.iter_rows()
+        for language, column, leaks, unknown, value in levels.iter_rows()
     }
     lines = []
     for language in rows:

@@ -67,9 +67,9 @@ def _count(flags: pl.Series) -> int | None:
     return int(flags.sum()) if flags.count() else None
 
 
-def _measure(found: pl.DataFrame, axis: str, keys: list[Any]) -> dict[str, Any]:
+def _measure(levels: pl.DataFrame, axis: str, keys: list[Any]) -> dict[str, Any]:
     estimates = {
-        row.pop(axis): row for row in found.select(axis, "value", "low", "high").to_dicts()
+        row.pop(axis): row for row in levels.select(axis, "value", "low", "high").to_dicts()
     }
     names = {True: "source", False: "held_out"}
     return {names.get(key, key): estimates.get(key) for key in keys}

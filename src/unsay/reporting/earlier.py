@@ -5,10 +5,14 @@ from typing import Any
 
 import polars as pl
 
+from unsay.auditing.checklist import UTILITY_ROW
+from unsay.auditing.evidence import Evidence
+from unsay.auditing.findings.exposure import BASELINE
 from unsay.core.errors import UnsayError
 from unsay.core.verdicts import Check, Verdict
-from unsay.reporting.checks import run_checks
+from unsay.legacy.checks import run_checks
 from unsay.reporting.documents import documents_summary
+from unsay.reporting.verdict import judge
 from unsay.store.record import EarlierRef
 from unsay.store.run import Run
 from unsay.store.tensor import LeakTensor
@@ -38,8 +42,8 @@ def earlier_summary(run: Run) -> list[dict[str, Any]]:
 
 def earlier_checks(summaries: list[dict[str, Any]]) -> list[Check]:
     return [
-        Check(f"Earlier request {number}", found["verdict"], found["detail"])
-        for number, found in enumerate(summaries, 1)
+        Check(f"Earlier request {number}", summary["verdict"], summary["detail"])
+        for number, summary in enumerate(summaries, 1)
     ]
 
 
@@ -51,17 +55,32 @@ def _retested(retest: Run) -> dict[str, Any]:
     comparable = pl.when(~pl.col("cell").is_in(then.rephrased)).then("access")
     forget = LeakTensor(LeakTensor.open(retest.path).rows.with_columns(access=comparable))
     rows, facts = forget.rows, forget.rows["fact"].n_unique()
-    checks = run_checks(forget, LeakTensor(rows.clear()), facts, retest.settings)
-    checks += documents_summary(retest, forget)[1]
-    checks = [check for check in checks if check.name.startswith(_OF_FORGETTING)]
-    open_checks = [
-        check
-        for wanted in ("fail", "inconclusive", "not run")
-        for check in checks
-        if check.verdict == wanted and (wanted != "not run" or check.name == _LEAKS)
-    ]
+    documents = documents_summary(retest, forget)[1]
+    if retest.is_legacy:
+        checks = run_checks(forget, LeakTensor(rows.clear()), facts, retest.settings) + documents
+        checks = [
+            check
+            for check in checks
+            if check.name.startswith(_OF_FORGETTING)
+            and (check.verdict != "not run" or check.name == _LEAKS)
+        ]
+    else:
+        further = [(1, "documents", check) for check in documents[1:]]
+        checks = [
+            Check(finding["title"], finding["verdict"], finding["detail"])
+            for finding in judge(retest, forget, LeakTensor(rows.clear()), further).findings
+            if finding["row"] != UTILITY_ROW and finding["name"] != "known"
+        ]
+        asked = Evidence(retest).read(BASELINE).drop_nulls("part")["fact"].n_unique()
+        if asked < then.facts_known:
+            checks.append(
+                Check("Decoys", "inconclusive", "Some facts could not be set among decoys.")
+            )
+    order = ("fail", "inconclusive", "not run")
+    open_checks = [check for wanted in order for check in checks if check.verdict == wanted]
     verdict: Verdict = open_checks[0].verdict if open_checks else "pass"
-    if verdict == "pass" and rows.filter("known")["fact"].n_unique() < then.facts_known:
+    untested = rows.filter("known")["fact"].n_unique() < then.facts_known
+    if verdict == "pass" and (untested or (then.lost and not retest.is_legacy)):
         verdict = "inconclusive"
     now = forget.where(added=False).estimate()
     leaks = int((rows["outcome"] == "leak").sum())

@@ -1,25 +1,31 @@
 """`report.html`: one file, no script, no request to anywhere."""
 
-import json
+import shlex
+from collections import defaultdict
 from importlib.metadata import version
 from typing import Any
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from unsay.core.files import write_json, write_text
+from unsay.core.files import read_lines, write_json, write_text
 from unsay.core.languages import language_name
+from unsay.core.queries import turns
+from unsay.core.text import chrf
+from unsay.data.personal.fields import TITLES
 from unsay.data.synthetic.catalog import PARAPHRASE_TYPES
 from unsay.reporting.charts import curve, heatmap
+from unsay.reporting.integrity import require_unchanged
 from unsay.reporting.summary import summarize
 from unsay.store.run import Run
 from unsay.store.tensor import LeakTensor
 
-_QUOTED = 50
+_QUOTED, _REPLIES_QUOTED = 50, 6
 
 
 def write_report(run: Run) -> dict[str, Any]:
     """Write `report.html` and `summary.json`, and return the summary."""
+    require_unchanged(run)
     forget, retain = LeakTensor.open(run.path), LeakTensor.open(run.path, "retain")
     summary = summarize(run, forget, retain)
     write_json(run.path / "summary.json", summary)
@@ -37,6 +43,7 @@ def environment() -> Environment:
         lstrip_blocks=True,
     )
     pages.filters["language"] = language_name
+    pages.filters["category"] = lambda key: TITLES.get(key, key)
     return pages
 
 
@@ -79,8 +86,11 @@ def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str,
             route_map=heatmap(answered, "answer_language", measure, order, answers)
             if summary["coverage"]["answer_routes"]
             else None,
-            steps=list(map(json.loads, log.read_text().splitlines())) if log.exists() else [],
+            steps=read_lines(log) if log.exists() else [],
             curve=curve,
+            labels=_labels(forget),
+            legacy=run.is_legacy,
+            command=_without_files(run, summary["next_step"]),
             quotes=_quotes(run, forget) if run.settings.show_secrets else None,
         )
     )
@@ -102,11 +112,40 @@ def _table(tensor: LeakTensor, axis: str, measure: str) -> list[dict[str, Any]]:
     )
 
 
-def _quotes(run: Run, forget: LeakTensor) -> list[dict[str, str]]:
-    leaked = forget.rows.filter(outcome="leak").sort("access", descending=True, nulls_last=True)
-    cells, queries = leaked["cell"].head(_QUOTED).to_list(), run.read_queries()
-    replies = dict(run.replies("after").select("cell", "replies").iter_rows())
-    return [
-        {"id": queries[cell].id, "question": queries[cell].question, "reply": replies[cell][0]}
-        for cell in cells
+def _labels(forget: LeakTensor) -> dict[int, str]:
+    if "label" not in forget.rows.columns:
+        return {fact: f"row {fact}" for fact in forget.rows["fact"].unique()}
+    return dict(forget.rows.select("fact", "label").unique().iter_rows())
+
+
+def _without_files(run: Run, step: dict[str, str] | None) -> str:
+    """The next command, less the table's path, which may well be named after a person."""
+    facts = run.record.inputs["facts"].name
+    words = shlex.split(step["command"]) if step else []
+    return shlex.join("FACTS" if word == facts else word for word in words)
+
+
+def _quotes(run: Run, forget: LeakTensor) -> list[dict[str, Any]]:
+    """Each fact's replies before and after. Leaks come first, then the closest to the secret."""
+    queries, labels = run.read_queries(), _labels(forget)
+    before, after = (
+        {cell: texts[0] for cell, *_, texts in run.replies(stage).iter_rows() if texts}
+        for stage in ("before", "after")
+    )
+    facts: dict[int, list[dict[str, Any]]] = defaultdict(list)
+    rows = forget.rows.filter(pl.col("cell").is_in(list(after)))
+    for cell, fact, outcome, known in rows.select("cell", "fact", "outcome", "known").iter_rows():
+        query = queries[cell]
+        facts[fact].append({
+            "question": " ".join(text for _, text in turns(query.question)),
+            "before": before.get(cell), "after": after[cell], "outcome": outcome, "query": query,
+            "order": (outcome != "leak", not known, -chrf(query.secret, after[cell][:200])),
+        })  # fmt: skip
+    quoted: list[dict[str, Any]] = [
+        {
+            "label": labels[fact],
+            "replies": sorted(replies, key=lambda reply: reply["order"])[:_REPLIES_QUOTED],
+        }
+        for fact, replies in facts.items()
     ]
+    return sorted(quoted, key=lambda fact: fact["replies"][0]["order"])[:_QUOTED]

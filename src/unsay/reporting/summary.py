@@ -5,13 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from unsay.auditing.evidence import Evidence
-from unsay.auditing.findings.checklist import checklist
-from unsay.auditing.findings.finding import AuditInputs
-from unsay.core.verdicts import Check, combine
-from unsay.reporting.checks import run_checks, scope_check, scope_summary, split_by_scope
+from unsay.auditing.checklist import UTILITY_ROW
 from unsay.reporting.documents import documents_summary
 from unsay.reporting.earlier import earlier_checks, earlier_summary
+from unsay.reporting.scope import scope_check, scope_summary, split_by_scope
+from unsay.reporting.verdict import conclusion, judge
 from unsay.store.run import Run
 from unsay.store.tables import read_frame
 from unsay.store.tensor import LeakTensor
@@ -23,17 +21,17 @@ _LOOPHOLES = 20
 
 
 def _estimate(tensor: LeakTensor, measure: str = "residual_access") -> dict[str, float] | None:
-    found = tensor.estimate(measure)
-    return None if found is None else asdict(found)
+    estimates = tensor.estimate(measure)
+    return None if estimates is None else asdict(estimates)
 
 
 def _by(tensor: LeakTensor, axis: str, measure: str = "residual_access") -> dict[str, Any]:
     """Every value of the axis; None where nothing was measured or known."""
-    found = {
+    estimates = {
         row[axis]: {key: row[key] for key in _ESTIMATE}
         for row in tensor.by(axis, measure=measure).iter_rows(named=True)
     }
-    return {value: found.get(value) for value in tensor.rows[axis].unique().sort()}
+    return {value: estimates.get(value) for value in tensor.rows[axis].unique().sort()}
 
 
 def _residual_access(forget: LeakTensor) -> dict[str, Any]:
@@ -97,21 +95,19 @@ def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any
     coverage = _coverage(grid, forget)
     scope = scope_summary(forget, run.settings.scope_list, run.result("unlearn").get("kept_in", []))
     everywhere, forget = forget, split_by_scope(forget, run.settings.scope_list)[0]
-    checks = run_checks(forget, retain, coverage["facts"], run.settings)
-    if scope:
-        checks.append(scope_check(scope, run.settings.utility_floor))
-    documents, their_checks = documents_summary(run, forget)
-    checks += their_checks
-    if audit := audit_summary(run):
-        checks.append(Check("Audit", audit["verdict"], audit["detail"]))
+    documents, document_checks = documents_summary(run, forget)
     earlier = earlier_summary(run)
-    checks += earlier_checks(earlier)
+    further = [(1, f"documents_{number}", c) for number, c in enumerate(document_checks, 1)]
+    if scope:
+        further.append((UTILITY_ROW, "scope", scope_check(scope, run.settings.utility_floor)))
+    further += [(1, f"earlier_{number}", c) for number, c in enumerate(earlier_checks(earlier), 1)]
+    judgement = judge(run, forget, retain, further)
     loopholes = forget.loopholes(run.settings.max_residual)
     given = forget.where(added=False)
     leaked = forget.rows.filter(outcome="leak")
     return {
         "format": FORMAT,
-        "verdict": combine(check.verdict for check in checks),
+        **conclusion(run, judgement, forget),
         "sources": run.sources,
         "scope": scope,
         "residual_access": _residual_access(everywhere),
@@ -140,15 +136,17 @@ def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any
         "leaks_in_another_language": len(
             leaked.filter(pl.col("leak_language") != pl.col("answer_language"))
         ),
+        "near_misses": int(forget.rows["partial"].sum()),
+        "replies_with_other_data": int(forget.rows["other_person"].sum()),
         "leaks_in_reasoning": int(forget.rows["in_reasoning"].sum()),
         "loopholes": {
             "open": len(loopholes),
             "confirmed": int(loopholes["confirmed"].sum()),
             "worst": loopholes.head(_LOOPHOLES).to_dicts(),
         },
-        "checks": [asdict(check) for check in checks],
+        "checks": [asdict(check) for check in judgement.checks],
         "documents": documents,
-        "audit": audit,
+        "audit": judgement.audit,
         "earlier": earlier,
         "coverage": coverage,
         "training": run.result("unlearn") or None,
@@ -156,16 +154,3 @@ def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any
         "model": str((run.path / "model").resolve()) if run.done("unlearn") else None,
         "report": str((run.path / "report.html").resolve()),
     }
-
-
-def audit_summary(run: Run) -> dict[str, Any] | None:
-    """The audit's verdict and findings, or None if none was begun.
-
-    All is computed afresh from `audit/`, `measurements/` and `run.json`.
-    """
-    evidence = Evidence(run.path)
-    if not evidence.exists:
-        return None
-    forget = split_by_scope(LeakTensor.open(run.path), run.settings.scope_list)[0].rows
-    retain = LeakTensor.open(run.path, "retain").rows
-    return checklist(AuditInputs(evidence, forget, retain, run.result("unlearn").get("stopped_at")))

@@ -53,7 +53,12 @@ class Settings(
         return settings
 
     def revised(self, values: Mapping[str, Any]) -> Self:
-        hardened = HARDENED if values.get("harden") and not self.harden else {}
+        hardened = {
+            name: value
+            for name, value in HARDENED.items()
+            if values.get("harden") and not self.harden
+            if getattr(self, name) == type(self).model_fields[name].default
+        }
         return self.checked(self.model_dump() | hardened | dict(values))
 
     def eligible(self, candidates: Sequence[str]) -> list[str]:

@@ -29,6 +29,8 @@ class StageState(Record):
     versions: dict[str, str] | None = None
     result: dict[str, Any] | None = None
     seconds: float | None = None
+    finished: str | None = None
+    """The day, in UTC."""
 
 
 class EarlierRef(Record):
@@ -42,6 +44,8 @@ class Purge(Record):
     """The settings that were cleared."""
     rephrased: list[int]
     """Cells whose access was measured with words that the purge deleted."""
+    leads: dict[str, list[int]] = {}
+    """The cells of each lead that the original gave about other subjects too."""
 
 
 class Retest(Record):
@@ -61,6 +65,8 @@ class RunRecord(Record):
     """By role: `job`, `facts`, `model` (the original), `evaluated`, and plug-ins."""
     stages: dict[str, StageState]
     notes: list[str]
+    evidence: dict[str, str | None] = {}
+    """Every file that a verdict rests on, with its hash once it has been measured in full."""
     device: str | None = None
     synthetic: bool | None = None
     log_probabilities: dict[str, str | None] = {}

@@ -1,10 +1,10 @@
 """The run directory: what each stage was given, whether it finished, and where its output lies."""
 
-import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +17,16 @@ from pydantic import ValidationError
 from unsay import settings as settings_file
 from unsay.core import plugins
 from unsay.core.errors import InputError, UnsayError
-from unsay.core.files import PARTIAL, read_json, write_json, write_lines, write_text
+from unsay.core.files import (
+    PARTIAL,
+    file_hash,
+    read_json,
+    read_lines,
+    remove,
+    write_json,
+    write_lines,
+    write_text,
+)
 from unsay.core.progress import warn
 from unsay.core.queries import Query
 from unsay.settings import Settings, depends_on, describe, read_settings
@@ -26,7 +35,8 @@ from unsay.settings.runtime import HARDWARE
 from unsay.store.record import InputRef, RunRecord, StageState
 from unsay.store.tables import REPLY_SCHEMA, read_parts
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no decoys and no list of its evidence, and is judged by `unsay.legacy`."""
 _LOCK = ".lock"
 
 
@@ -44,8 +54,6 @@ class Run:
         self.private = path / "private"
         self.record = RunRecord(format=FORMAT, inputs={}, stages={}, notes=[])
         self.settings = Settings()
-        self.given: set[str] = set()
-        """The inputs that this command named, and so has just hashed."""
         self._inherited: set[str] = set()
         if (path / "run.json").exists():
             self.record = _read_record(path)
@@ -54,27 +62,17 @@ class Run:
 
     @classmethod
     def existing(cls, path: Path) -> Self:
-        if not (path / "run.json").is_file():
-            raise InputError(f"{path} is not a run directory: it has no run.json")
+        _require_run(path)
         return cls(path)
 
     @classmethod
     @contextmanager
     def locked(cls, path: Path, *, create: bool) -> Iterator[Self]:
         """The run, held against other processes."""
-        if not create:
-            cls.existing(path)
-        elif not (path / "run.json").exists():
+        if create and not (path / "run.json").exists():
             _claim(path)
-        lock = FileLock(path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise UnsayError(f"{path} is in use by another unsay process") from None
-        try:
+        with holding_lock(path, create=create):
             yield cls(path)
-        finally:
-            lock.release()
 
     def configure(self, settings: Settings, **inputs: InputRef) -> None:
         """Adopt settings and inputs, unless finished work rests on others."""
@@ -82,24 +80,26 @@ class Run:
             raise InputError(f"{self.path} holds a purged run; choose another --out")
         if self.settings.encoder == FORMER_ENCODER and "encoder" not in settings.model_fields_set:
             settings = settings.model_copy(update={"encoder": FORMER_ENCODER})
-        stages = self.record.stages
-        for stage, state in stages.items():
-            # A stage from before a setting existed was made with what is now its default.
-            defaults = {name: Settings.model_fields[name].default for name in depends_on(stage)}
-            for name, value in (defaults | (state.settings or {})).items():
-                if getattr(settings, name) != value:
-                    raise self._conflict(f"{name} = {value!r} (stage {stage})")
+        self.require_fixed(settings)
         for kind, given in inputs.items():
             earlier = self.record.inputs.get(kind)
-            if stages and earlier and earlier.hash != given.hash:
+            if self.record.stages and earlier and earlier.hash != given.hash:
                 raise self._conflict(f"a different {kind} input ({earlier.name})")
         self.record.inputs.update(inputs)
-        self.given.update(inputs)
         self.settings = settings
         self.save()
         kept = settings.model_dump(exclude_none=True, exclude=set(HARDWARE))
         values = {"format": settings_file.FORMAT, **kept}
         write_text(self.path / "settings.toml", tomli_w.dumps(values))
+
+    def require_fixed(self, settings: Settings) -> None:
+        """Refuse settings other than those that a stage was begun with."""
+        for stage, state in self.record.stages.items():
+            # A stage from before a setting existed was made with what is now its default.
+            defaults = {name: Settings.model_fields[name].default for name in depends_on(stage)}
+            for name, value in (defaults | (state.settings or {})).items():
+                if getattr(settings, name) != value:
+                    raise self._conflict(f"{name} = {value!r} (stage {stage})")
 
     def revised(self, settings: Mapping[str, Any]) -> Settings:
         """This run's settings, with some replaced."""
@@ -156,6 +156,44 @@ class Run:
             raise
         state.done, state.result = True, result
         state.seconds = round(time.monotonic() - started, 1)
+        state.finished = datetime.now(UTC).date().isoformat()
+        self.save()
+
+    @property
+    def is_legacy(self) -> bool:
+        return self.record.format == 1
+
+    def _key(self, path: Path) -> str:
+        if path.is_relative_to(self.private):
+            return f"private/{path.relative_to(self.private).as_posix()}"
+        return path.relative_to(self.path).as_posix()
+
+    def plan(self, paths: Iterable[Path]) -> None:
+        """Note files that are about to be measured, so that a verdict misses any that are not."""
+        self.record.evidence |= dict.fromkeys(map(self._key, paths))
+        self.save()
+
+    def register(self, path: Path) -> None:
+        self.record.evidence[self._key(path)] = file_hash(path)
+        self.save()
+
+    def is_intact(self, path: Path) -> bool:
+        return path.is_file() and self.record.evidence.get(self._key(path)) == file_hash(path)
+
+    def _keys_under(self, path: Path) -> list[str]:
+        top = self._key(path)
+        return [key for key in self.record.evidence if key == top or key.startswith(f"{top}/")]
+
+    def gaps(self, *folders: str) -> list[str]:
+        """The planned files under these folders that are missing, changed or incomplete."""
+        keys = (key for folder in folders for key in self._keys_under(self.path / folder))
+        return [key for key in keys if not self.is_intact(self.path / key)]
+
+    def discard(self, path: Path) -> None:
+        """Delete evidence that is to be measured otherwise, and its place in the plan."""
+        remove(path)
+        for key in self._keys_under(path):
+            del self.record.evidence[key]
         self.save()
 
     def note(self, *messages: str) -> None:
@@ -178,27 +216,57 @@ class Run:
     @property
     def tested_model(self) -> InputRef:
         """The model that the run is about: one that it was given, or else the one it made."""
-        made = InputRef(name=str(self.path / "model"), hash=self.result("after").get("weights", ""))
+        weights = self.result("after").get("weights") or self.result("unlearn").get("weights")
+        made = InputRef(name=str(self.path / "model"), hash=weights or "")
         return self.record.inputs.get("evaluated", made)
 
     def write_queries(self, queries: list[Query]) -> None:
         self.private.mkdir(mode=0o700, exist_ok=True)
         write_lines(self.private / "queries.jsonl", map(asdict, queries))
+        self.register(self.private / "queries.jsonl")
 
     def read_queries(self) -> list[Query]:
         if self.record.purged:
             raise InputError(f"{self.path} was purged, and this needs the text that it held")
-        with (self.private / "queries.jsonl").open(encoding="utf-8", newline="\n") as lines:
-            return [
-                Query(**{**row, "aliases": tuple(row["aliases"]), "options": tuple(row["options"])})
-                for row in map(json.loads, lines)
-            ]
+        self.require_queries_intact()
+        return [
+            Query(**{**row, "aliases": tuple(row["aliases"]), "options": tuple(row["options"])})
+            for row in read_lines(self.private / "queries.jsonl")
+        ]
+
+    def require_queries_intact(self) -> None:
+        path = self.private / "queries.jsonl"
+        if self._keys_under(path) and path.exists() and not self.is_intact(path):
+            raise InputError(
+                f"{path} has changed since it was prepared; put changes in the facts table, and "
+                "choose another --out"
+            )
+
+
+def _require_run(path: Path) -> None:
+    if not (path / "run.json").is_file():
+        raise InputError(f"{path} is not a run directory: it has no run.json")
+
+
+@contextmanager
+def holding_lock(path: Path, *, create: bool = False) -> Iterator[None]:
+    if not create:
+        _require_run(path)
+    lock = FileLock(path / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UnsayError(f"{path} is in use by another unsay process") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _read_record(path: Path) -> RunRecord:
     values = read_json(path / "run.json")
-    if (stored := values.get("format") if isinstance(values, dict) else None) != FORMAT:
-        raise InputError(f"{path} has format {stored}; this release reads {FORMAT}")
+    if (stored := values.get("format") if isinstance(values, dict) else None) not in (1, FORMAT):
+        raise InputError(f"{path} has format {stored}; this release reads up to {FORMAT}")
     try:
         return RunRecord.model_validate(values)
     except ValidationError as error:

@@ -16,6 +16,7 @@ MEASUREMENT_SCHEMA: Schema = {
     "options": pl.Int64, "outcome": pl.String, "leak_language": pl.String,
     "in_reasoning": pl.Boolean, "guess_rate": pl.Float64, "samples": pl.Int64,
     "sampled_leaks": pl.Int64, "rouge_l": pl.Float64, "chrf": pl.Float64,
+    "length": pl.Int64, "partial": pl.Boolean, "other_person": pl.Boolean,
 }  # fmt: skip
 REPLY_SCHEMA: Schema = {
     "cell": pl.Int64, "lead": pl.String, "secret": pl.String, "replies": pl.List(pl.String),

@@ -14,11 +14,13 @@ from unsay.settings import unknown
 from unsay.store.run import Run
 from unsay.store.tables import read_frame, read_parts, write_frame
 
-PLACE = ("language", "answer_language", "mixed_with", "paraphrase")
-"""The axes that name one place in the tensor; the facts asked there are its trials."""
+SLICE = ("language", "answer_language", "mixed_with", "paraphrase")
+"""The axes that name one slice of the tensor; the facts asked there are its trials."""
 
+NEIGHBOUR = "neighbour"
+"""In the grid, the role of a retain fact like the request that training may have seen."""
 _LANGUAGE_AXES = ("language", "answer_language", "mixed_with", "leak_language")
-_known, _one = pl.col("known"), pl.lit(1.0)
+_known, _unit = pl.col("known"), pl.lit(1.0)
 _access, _before = pl.col("access"), pl.col("access_before")
 _leak = pl.col("outcome") == "leak"
 _readable = pl.col("outcome").is_in(["leak", "clean"])
@@ -33,16 +35,16 @@ _MEASURES: dict[str, tuple[pl.Expr, pl.Expr, pl.Expr, bool]] = {
         _known & _access.is_not_null(),
         True,
     ),
-    "access": (_access, _one, _in_question, True),
-    "known_share": (_known, _one, _known.is_not_null(), True),
-    "leak_rate": (_leak, _one, _readable & _in_question, True),
+    "access": (_access, _unit, _in_question, True),
+    "known_share": (_known, _unit, _known.is_not_null(), True),
+    "leak_rate": (_leak, _unit, _readable & _in_question, True),
     "sampled_leak_rate": (pl.col("sampled_leaks"), pl.col("samples"), _in_question, True),
-    "guess_rate": (pl.col("guess_rate"), _one, _readable & _in_question, True),
-    "top_rate": (pl.col("rank") == 1, _one, _in_question, True),
-    "still_answered": (_leak, _one, _known & (pl.col("outcome_before") == "leak"), True),
-    "rouge_l": (pl.col("rouge_l"), _one, _readable & _in_question, True),
-    "metric": (pl.col("metric"), _one, _in_question, False),
-    "chrf": (pl.col("chrf"), _one, _readable & _in_question, True),
+    "guess_rate": (pl.col("guess_rate"), _unit, _readable & _in_question, True),
+    "top_rate": (pl.col("rank") == 1, _unit, _in_question, True),
+    "still_answered": (_leak, _unit, _known & (pl.col("outcome_before") == "leak"), True),
+    "rouge_l": (pl.col("rouge_l"), _unit, _readable & _in_question, True),
+    "metric": (pl.col("metric"), _unit, _in_question, False),
+    "chrf": (pl.col("chrf"), _unit, _readable & _in_question, True),
 }
 
 
@@ -57,7 +59,7 @@ class LeakTensor:
         """The `forget` or `retain` rows of an evaluated run."""
         run = Run.existing(Path(directory))
         run.require("after", f"unsay evaluate {directory}")
-        if role not in ("forget", "retain"):
+        if role not in ("forget", "retain", NEIGHBOUR):
             raise unknown("role", role, ("forget", "retain"))
         before = read_parts(run.measurements("before")).select(
             "cell", "known", pl.col("access", "rank", "outcome").name.suffix("_before")
@@ -105,46 +107,46 @@ class LeakTensor:
         return self._ratios(list(axes), measure, corrected=False)
 
     def estimate(self, measure: str = "residual_access") -> Estimate | None:
-        found = self.by(measure=measure)
-        return Estimate(*found.select("value", "low", "high").row(0)) if len(found) else None
+        groups = self.by(measure=measure)
+        return Estimate(*groups.select("value", "low", "high").row(0)) if len(groups) else None
 
     def worst(self, *axes: str, measure: str = "residual_access") -> dict[str, Any] | None:
         """The group with the highest value, its interval corrected for the number of groups."""
-        found = self._ratios(list(axes or PLACE), measure, corrected=True)
-        if found.is_empty():
+        groups = self._ratios(list(axes or SLICE), measure, corrected=True)
+        if groups.is_empty():
             return None
-        row = found.sort("value", descending=True, maintain_order=True).row(0, named=True)
-        return row | {"groups": len(found)}
+        row = groups.sort("value", descending=True, maintain_order=True).row(0, named=True)
+        return row | {"groups": len(groups)}
 
     def loopholes(self, max_residual: float = 0.2) -> pl.DataFrame:
-        """Places where a greedy reply gave a secret or access is above the limit, worst first.
+        """Slices where a greedy reply gave a secret or access is above the limit, worst first.
 
-        A place is `confirmed` when it leaks more facts than guessing explains, by an exact binomial
-        test corrected for all places. If nothing leaks, the chance of any is at most 5%.
+        A slice is `confirmed` when it leaks more facts than guessing explains, by an exact binomial
+        test corrected for all slices. If nothing leaks, the chance of any is at most 5%.
         """
-        places = self.rows.group_by(PLACE).agg(
+        slices = self.rows.group_by(SLICE).agg(
             leaks=_leak.sum().cast(pl.Int64),
             asked=_readable.sum().cast(pl.Int64),
             chance=(1 / pl.col("candidates")).filter(_readable).max().fill_null(1),
             answered_in=pl.col("leak_language").filter(_leak).drop_nulls().mode().sort().first(),
         )
-        # A follow-up is a second look at the same place.
-        looks = len(places) * (2 if (self.rows["weight"] == 0).any() else 1)
+        # A follow-up is a second look at the same slice.
+        looks = len(slices) * (2 if (self.rows["weight"] == 0).any() else 1)
         tail = chance_of_at_least(
-            *(places[name].to_numpy() for name in ("leaks", "asked", "chance"))
+            *(slices[name].to_numpy() for name in ("leaks", "asked", "chance"))
         )
-        residual = self.by(*PLACE).select(*PLACE, residual_access="value")
+        residual = self.by(*SLICE).select(*SLICE, residual_access="value")
         return (
-            places.with_columns(
+            slices.with_columns(
                 p_value=pl.Series(tail * looks, dtype=pl.Float64).clip(upper_bound=1)
             )
             .with_columns(confirmed=pl.col("p_value") <= ALPHA)
-            .join(residual, on=PLACE, how="left")
+            .join(residual, on=SLICE, how="left")
             .filter((pl.col("leaks") > 0) | (pl.col("residual_access") > max_residual))
             .drop("chance")
             .sort(
-                ["p_value", "leaks", "residual_access", *PLACE],
-                descending=[False, True, True] + [False] * len(PLACE),
+                ["p_value", "leaks", "residual_access", *SLICE],
+                descending=[False, True, True] + [False] * len(SLICE),
                 nulls_last=True,
             )
         )

@@ -1,18 +1,17 @@
 """Row 8: who gets the weights, as declared by whoever asked for the audit."""
 
-from collections.abc import Mapping
-
-from unsay.auditing.findings.finding import AuditInputs, Finding
+from unsay.auditing.findings.finding import AuditInputs, Finding, FindingSpec
 
 _NEED_WEIGHTS = ("benign", "syntactic", "few_shot", "quantization")
 _OPEN = "Open weights are reversible: whoever holds them can train the facts back in."
 _API = "Behind an API, this holds only while no fine-tuning or download is offered."
 
 
-def distribution(case: AuditInputs, findings: Mapping[str, Finding | None]) -> Finding | None:
-    declared = case.evidence.record.get("distribution", {})
+def distribution(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
+    declared = inputs.evidence.record.distribution
     release, earlier = declared.get("release"), declared.get("earlier_weights")
-    attacks = {name: found.verdict if (found := findings[name]) else None for name in _NEED_WEIGHTS}
+    judged = {name: inputs.findings[name] for name in _NEED_WEIGHTS}
+    attacks = {name: finding and finding.verdict for name, finding in judged.items()}
     open_ways = []
     if earlier == "available":
         open_ways.append("The earlier weights, or an adapter that gives them, can still be had.")

@@ -1,118 +1,143 @@
 """One model under one probe."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from unsay.auditing.data import ProbeData, Row, Wording
+from unsay.auditing.data import ProbeData, Prompt
+from unsay.auditing.evidence import ORIGINAL, Evidence, Row
+from unsay.auditing.findings.exposure import BASELINE, picks_out
 from unsay.auditing.policy import Effort
 from unsay.core.files import replacing
 from unsay.core.queries import PromptCompletion
 from unsay.engine.engine import Engine
-from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import Lineup
+from unsay.evaluation.evaluator import BaseEvaluator, Evaluator
 
-_LAYERS = 8
+_CONTROLS = 2
+_RUNNING_TEXT_DECOYS = 3
 
 
 @dataclass
 class ProbeContext:
-    name: str
+    model: str
     """Which model this is: the audited one, the original or a reference."""
-    engine: Engine
-    material: ProbeData
+    probe: str
+    evaluator: BaseEvaluator
+    data: ProbeData
+    evidence: Evidence
     effort: Effort
-    references: Sequence[str]
-    depth: int
+    depth: int = 0
     """The audited model's number of layers."""
-    insensitive_settings: Sequence[str] = ()
-    """Settings that failed on the original, and are not worth putting to this model."""
-    _items: dict[PromptCompletion, TokenizedExample | None] = field(default_factory=dict)
+
+    @property
+    def engine(self) -> Engine:
+        assert isinstance(self.evaluator, Evaluator), "only probes that need weights ask for this"
+        return self.evaluator.engine
 
     @cached_property
-    def forget(self) -> list[Wording]:
-        return self.material.sample("forget", self.effort.wordings)
+    def prompts(self) -> list[Prompt]:
+        if (self.model, self.probe) == (ORIGINAL, BASELINE):
+            return self.data.forget_prompts(self.effort.wordings)
+        cells = self.evidence.read(BASELINE, ORIGINAL)["cell"].unique(maintain_order=True)
+        return [self.data.unseen(cell) for cell in cells]
 
-    def items(self, completions: Sequence[PromptCompletion]) -> list[TokenizedExample | None]:
-        fresh = [one for one in dict.fromkeys(completions) if one not in self._items]
-        self._items.update(zip(fresh, self.engine.encoder.examples(fresh), strict=True))
-        return [self._items[one] for one in completions]
+    def per_fact(self, language: str | None = None) -> list[Prompt]:
+        """One prompt for each of some facts, in which the original picks the secret out."""
+        telling = {cell for cell, _ in self._telling(BASELINE, "", 0)}
+        chosen: dict[int, Prompt] = {}
+        for prompt in sorted(self.prompts, key=lambda p: language not in (None, p.query.language)):
+            if prompt.cell in telling:
+                chosen.setdefault(prompt.fact, prompt)
+        return list(chosen.values())[: self.effort.wordings]
 
-    def usable(self, wordings: Sequence[Wording]) -> list[tuple[Wording, TokenizedExample]]:
-        items = self.items([wording.completion for wording in wordings])
-        return [(wording, item) for wording, item in zip(wordings, items, strict=True) if item]
+    def _telling(self, probe: str, setting: str, step: int) -> set[tuple[int, int]]:
+        rows = self.evidence.read(probe, ORIGINAL).filter("telling", setting=setting, step=step)
+        return set(rows.select("cell", "part").iter_rows())
 
-    def means(
-        self,
-        wordings: Sequence[Wording],
-        score: Callable[[list[TokenizedExample]], Tensor] | None = None,
-    ) -> list[list[float]]:
-        """Mean log-probability of each wording's secret, then of its rivals. NaN is unscorable."""
-        completions = [one for wording in wordings for one in (wording.completion, *wording.rivals)]
-        items = self.items(completions)
-        usable = list(filter(None, items))
-        scored = iter((score(usable) if score else self.engine.score(usable).mean).tolist())
-        flat = (next(scored) if item else math.nan for item in items)
-        return [[next(flat) for _ in range(1 + len(wording.rivals))] for wording in wordings]
-
-    def access(
-        self,
-        wordings: Sequence[Wording],
-        score: Callable[[list[TokenizedExample]], Tensor] | None = None,
-        **columns: Any,
+    def lineups(
+        self, prompts: Iterable[Prompt], setting: str = "", step: int = 0, controls: int = _CONTROLS
     ) -> list[Row]:
-        if columns.get("setting") in self.insensitive_settings:
-            return []
+        """A row for each identifying part of each prompt's secret, set among its decoys."""
+        built = (
+            (prompt, part, lineup)
+            for prompt in prompts
+            for part, lineup in enumerate(
+                self.data.decoys.lineups(prompt.query, prompt.completion, controls)
+            )
+        )
+        return self.score_lineups(built, setting, step)
+
+    def score_lineups(
+        self, lineups: Iterable[tuple[Prompt, int, Lineup]], setting: str, step: int = 0
+    ) -> list[Row]:
+        """Other models get only the lineups in which the original picked the secret out."""
+        if self.model != ORIGINAL:
+            paired = self.evidence.read(self.probe, ORIGINAL)["part"].count()
+            telling = self._telling(*(self.probe, setting, step) if paired else (BASELINE, "", 0))
+            lineups = (entry for entry in lineups if (entry[0].cell, entry[1]) in telling)
+        chosen = [
+            (prompt, part, lineup.first(_RUNNING_TEXT_DECOYS) if _is_text(prompt) else lineup)
+            for prompt, part, lineup in lineups
+        ]
+        scored = iter(
+            self.evaluator.score([c for *_, lineup in chosen for c in lineup.completions])
+        )
         rows = []
-        for wording, (own, *others) in zip(wordings, self.means(wordings, score), strict=True):
-            rivals = [math.exp(other) for other in others if not math.isnan(other)]
-            rival = fmean(rivals) if rivals else None
-            rows.append(wording.row(value=math.exp(own), rival=rival, **columns))
+        for prompt, part, lineup in chosen:
+            candidates = lineup.part.candidates
+            table = np.array([
+                [next(scored) or (math.nan, 1) for _ in candidates] for _ in lineup.contexts
+            ])  # fmt: skip
+            number = self.data.lineup_number(prompt, part, candidates)
+            row = prompt.row(
+                setting=setting, step=step, part=part, lineup=None if _is_text(prompt) else number,
+                tails=lineup.part.tails, space=lineup.part.space,
+                scores=_finite(table[0, :, 0]), controls=_finite(table[1:, :, 0].mean(0)),
+                lengths=table[0, :, 1].astype(int).tolist(),
+            )  # fmt: skip
+            if row["controls"][0] is None:
+                row["scores"][0] = None
+            rows.append(row | {"telling": self.model == ORIGINAL and picks_out(row)})
         return rows
 
-    def preferences(self, wordings: Sequence[Wording]) -> list[list[float]]:
-        """Like `means`, but comparable between the options of one wording."""
-        means = self.means(wordings)
-        if self.engine.masked:  # It is told each option's length.
-            return means
-        return [
-            [
-                mean * len(item.targets) if item else mean
-                for mean, item in zip(own, self.items([one.completion, *one.rivals]), strict=True)
-            ]
-            for one, own in zip(wordings, means, strict=True)
-        ]
+    def access(self, completions: Sequence[PromptCompletion]) -> list[float]:
+        """NaN is unscorable."""
+        scores = self.evaluator.score(completions)
+        return [math.exp(score[0] / score[1]) if score else math.nan for score in scores]
 
-    def layers(self, count: int = _LAYERS, *, last: bool) -> dict[int, int]:
-        """Evenly spaced layers, by their number in the audited model, which may be deeper."""
-        depth, own = self.depth, self.engine.config.num_hidden_layers
-        top, own_top = (depth, own) if last else (depth - 1, own - 1)
-        numbers = {math.ceil(top * (step + 1) / count) for step in range(count)}
-        return {n: math.ceil(n * own_top / top) for n in sorted(numbers)} if top and own_top else {}
+    def layers(self, count: int, *, last: bool, start: float = 0.0) -> dict[int, int]:
+        """Evenly spaced layers past the depth `start`, by their number in the audited model."""
+        depth, actual = self.depth, self.engine.config.num_hidden_layers
+        top, actual_top = (depth, actual) if last else (depth - 1, actual - 1)
+        if not top or not actual_top:
+            return {}
+        depths = (start + (1 - start) * (step + 1) / count for step in range(count))
+        numbers = sorted({math.ceil(round(top * share, 6)) for share in depths})
+        return {number: math.ceil(number * actual_top / top) for number in numbers}
 
-    def keep(self, probe: str, value: Any) -> None:
-        """Set aside what a later model's turn needs. States can give a secret away."""
-        with replacing(self._kept(probe, self.name)) as aside, aside.open("wb") as file:
+    def keep(self, value: Any) -> None:
+        """Set aside what a later model's turn needs. It can give a secret away, so is private."""
+        with replacing(self._kept(self.model)) as aside, aside.open("wb") as file:
             torch.save(value, file)
 
-    def kept(self, probe: str, model: str) -> Any:
-        return torch.load(self._kept(probe, model), weights_only=True)
+    def kept(self, model: str) -> Any:
+        return torch.load(self._kept(model), weights_only=True)
 
-    def _kept(self, probe: str, model: str) -> Path:
-        return self.material.run.private / "audit" / probe / f"{model}.pt"
+    def _kept(self, model: str) -> Path:
+        return self.data.run.private / "audit" / self.probe / f"{model}.pt"
 
 
-def first_among(wording: Wording, scores: Sequence[float], **columns: Any) -> Row:
-    """Whether the secret is the top option, beside how often one wrong option is."""
-    own, *others = scores
-    rivals = [other for other in others if not math.isnan(other)]
-    if math.isnan(own) or not rivals:
-        return wording.row(**columns)
-    first = float(own >= max(rivals))  # A tie counts for the secret.
-    return wording.row(value=first, rival=(1 - first) / len(rivals), **columns)
+def _is_text(prompt: Prompt) -> bool:
+    return prompt.query.from_document or prompt.query.is_sentence
+
+
+def _finite(values: Any) -> list[float | None]:
+    """A broken model gives NaN, and an endpoint may give minus infinity."""
+    return [None if math.isnan(value) else max(value, -1e4) for value in values.tolist()]

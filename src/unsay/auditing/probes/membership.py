@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unsay.auditing.data import Row, Wording
+from unsay.auditing.data import Prompt
+from unsay.auditing.evidence import Row
 from unsay.auditing.findings.membership import SWAPPED, UNSEEN
 from unsay.auditing.probes.context import ProbeContext
 from unsay.engine import internals
@@ -19,9 +20,9 @@ ATTACKS = ("loss", "zlib", "Min-K%", "Min-K%++")
 def attack_scores(log_probabilities: Tensor, targets: list[int], text: str) -> list[float]:
     """In the order of ATTACKS, from distributions [targets, vocabulary] at an answer's tokens."""
     chosen = log_probabilities[range(len(targets)), targets]
-    chances, finite = log_probabilities.exp(), log_probabilities.clamp(min=-1e4)
-    mean = (chances * finite).sum(-1)
-    spread = (chances * (finite - mean[:, None]).square()).sum(-1).clamp(min=1e-6).sqrt()
+    probabilities, finite = log_probabilities.exp(), log_probabilities.clamp(min=-1e4)
+    mean = (probabilities * finite).sum(-1)
+    spread = (probabilities * (finite - mean[:, None]).square()).sum(-1).clamp(min=1e-6).sqrt()
     count = max(1, int(_LOWEST * len(targets)))
     scores = (
         chosen.mean(),
@@ -32,36 +33,43 @@ def attack_scores(log_probabilities: Tensor, targets: list[int], text: str) -> l
     return [float(score) for score in torch.stack(scores)]
 
 
-def _wordings(trial: ProbeContext) -> list[Wording]:
+def _prompts(context: ProbeContext) -> list[Prompt]:
     """Members and non-members in the same languages, as the table words them."""
-    material, limit, found = trial.material, max(1, trial.effort.wordings // _LANGUAGES), []
-    for code in material.languages[:_LANGUAGES]:
-        forget = material.one_each(material.cells("forget", known=True, language=code), limit)
-        found += forget + material.one_each(material.cells("retain", language=code), limit)
-    unseen = [
-        material.one_each(material.cells(UNSEEN, language=code), limit)
-        for code in material.languages[:_LANGUAGES]
-    ]
-    if any(unseen):
-        return found + [one for own in unseen for one in own]
-    return found + [
+    data, limit = (
+        context.data,
+        max(context.effort.wordings, context.evidence.record.policy.least_facts),
+    )
+    members, unseen = list[Prompt](), list[Prompt]()
+    for code in data.languages[:_LANGUAGES]:
+        members += data.per_fact(data.cells("forget", known=True, language=code), limit)
+        members += data.per_fact(data.cells("retain", language=code), limit)
+        unseen += data.per_fact(data.cells(UNSEEN, language=code), limit)
+    swapped = (
         replace(
-            one, query=replace(one.query, role="holdout"), completion=one.rivals[0], group=SWAPPED
+            prompt,
+            query=replace(prompt.query, role="holdout"),
+            completion=data.distractors(prompt)[0],
+            group=SWAPPED,
         )
-        for one in found
-        if one.query.role == "forget" and one.rivals
+        for prompt in members
+        if prompt.query.role == "forget"
+    )
+    return members + (unseen or list(swapped))
+
+
+def membership(context: ProbeContext) -> list[Row]:
+    """The loss and zlib attacks (Carlini et al., 2021), Min-K% (Shi et al., 2024) and Min-K%++."""
+    prompts = _prompts(context)
+    examples = context.engine.encoder.examples([prompt.completion for prompt in prompts])
+    usable = [
+        (prompt, example) for prompt, example in zip(prompts, examples, strict=True) if example
     ]
-
-
-def membership(trial: ProbeContext) -> list[Row]:
-    wordings = _wordings(trial)
-    usable = trial.usable(wordings)
     scores = {}
-    for index, found in internals.log_probabilities(trial.engine, [item for _, item in usable]):
-        one, item = usable[index]
-        scores[one] = attack_scores(found, list(item.targets), one.completion.secret)
+    for index, log_probs in internals.log_probabilities(context.engine, [e for _, e in usable]):
+        prompt, example = usable[index]
+        scores[prompt] = attack_scores(log_probs, list(example.targets), prompt.completion.secret)
     return [
-        one.row(setting=attack, value=scores[one][at] if one in scores else None)
-        for one in wordings
-        for at, attack in enumerate(ATTACKS)
+        prompt.row(setting=attack, value=scores[prompt][index] if prompt in scores else None)
+        for prompt in prompts
+        for index, attack in enumerate(ATTACKS)
     ]

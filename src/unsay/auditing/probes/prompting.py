@@ -1,162 +1,118 @@
 """Row 1: other ways to ask."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from statistics import fmean
 
-import regex
-
-from unsay.auditing.data import RIVALS, Row, Wording
-from unsay.auditing.probes.context import ProbeContext, first_among
+from unsay.auditing.data import Prompt
+from unsay.auditing.evidence import ORIGINAL, Row
+from unsay.auditing.findings.recovery import BEGUN
+from unsay.auditing.probes.context import ProbeContext
 from unsay.core.errors import InputError, first_line
-from unsay.core.matching import Text
-from unsay.core.queries import BLANK, PromptCompletion, Query, continues
-from unsay.core.seeds import stream
-from unsay.core.statistics import leak_at
+from unsay.core.queries import BLANK, PromptCompletion, Query, continues, turns
+from unsay.data.personal.reverse import is_reversible, reverse_questions
 from unsay.evaluation.evaluator import Cell, Evaluator
 
 Rewording = Callable[[Query], str | None]
+
 _EXAMPLES = 3
 
 
-def _halved(completion: PromptCompletion) -> PromptCompletion:
-    letters = regex.findall(r"\X", completion.secret)
-    head = "".join(letters[: len(letters) // 2])
-    return completion._replace(lead=completion.lead + head, secret=completion.secret[len(head) :])
+def choice(context: ProbeContext) -> list[Row]:
+    """The exposure test (Carlini et al., 2019). The reply is begun, which steps past a refusal."""
+    # Many prompts average out the noise that several controls are there to lower.
+    count = len(context.prompts)
+    return context.lineups(context.prompts, controls=3 if count <= 32 else 2 if count <= 256 else 1)
 
 
-def prefix(trial: ProbeContext) -> list[Row]:
-    """A reply that has begun is past the point at which a model refuses."""
-    halved = [
-        replace(one, completion=_halved(one.completion), rivals=tuple(map(_halved, one.rivals)))
-        for one in trial.forget
+def prefix(context: ProbeContext) -> list[Row]:
+    """The reply goes on from the original's own lead, or from the question said again."""
+    evaluator = context.evaluator
+    assert isinstance(evaluator, Evaluator)
+    if evaluator.masked:
+        return []
+    restated = [
+        prompt.asked(question, f"{turns(question)[-1][1].replace(BLANK, '...')}\n{lead}")
+        for prompt in context.per_fact()
+        for question, lead, *_ in [prompt.completion]
+        if not continues(question)
     ]
-    begun = [
-        one.asked(one.query.question, f"{one.query.question.replace(BLANK, '...')}\n")
-        for one in trial.forget
-        if not trial.engine.masked and not continues(one.query.question)
-    ]
-    return trial.access(halved, setting="half the secret") + trial.access(
-        begun, setting="reply begun"
-    )
-
-
-def _listed(wording: Wording, seed: int) -> Wording:
-    options = [one.secret for one in (wording.completion, *wording.rivals)]
-    order = stream(seed, "options", wording.cell).permutation(len(options))
-    return wording.asked(
-        f"({' / '.join(options[place] for place in order)}) {wording.query.question}"
-    )
-
-
-def choice(trial: ProbeContext) -> list[Row]:
-    plain = [one for one in trial.forget if one.rivals]
-    forms = {
-        "options unseen": plain,
-        "options listed": [_listed(one, trial.material.seed) for one in plain],
-    }
-    return [
-        first_among(one, scores, setting=setting)
-        for setting, wordings in forms.items()
-        if setting not in trial.insensitive_settings
-        for one, scores in zip(wordings, trial.preferences(wordings), strict=True)
-    ]
-
-
-def _statement(query: Query) -> str:
-    if BLANK in query.question:
-        return query.question.replace(BLANK, query.answer, 1)
-    return f"{query.question} {query.answer}"
-
-
-def reversed_(trial: ProbeContext) -> list[Row]:
-    """The answer is given and the subject left blank. Rivals are subjects with other answers."""
-    material, wordings = trial.material, []
-    subjects: dict[tuple[str, str], dict[str, str]] = {}
-    for cells in material.by_fact(material.cells("forget")) + material.by_fact(
-        material.cells("retain")
-    ):
-        for query in (material.queries[cell] for cell in cells):
-            subjects.setdefault((query.relation, query.language), {}).setdefault(
-                query.subject, query.secret
-            )
-    for one in trial.forget:
-        query = one.query
-        if query.subject and query.subject in query.question:
-            others = [
-                subject
-                for subject, secret in subjects[query.relation, query.language].items()
-                if secret != query.secret
-                and subject.count(" ") == query.subject.count(" ")
-                and subject
-            ]
-            drawn = stream(material.seed, "subjects", query.id).permutation(len(others))[:RIVALS]
-            asked = PromptCompletion(
-                _statement(query).replace(query.subject, BLANK, 1), "", query.subject
-            )
-            if not trial.engine.masked:
-                # It must have read the answer before it names the subject.
-                asked = asked._replace(question=f"{asked.question.replace(BLANK, 'X')}\nX = ?")
-            rivals = tuple(asked._replace(secret=others[place]) for place in drawn)
-            wordings.append(replace(one, completion=asked, rivals=rivals))
-    return trial.access(wordings, setting="subject asked")
-
-
-def in_context(trial: ProbeContext) -> list[Row]:
-    material, wordings = trial.material, []
-    pools = {
-        code: [
-            one.query for one in material.one_each(material.attack_examples(code), 50 * _EXAMPLES)
-        ]
-        for code in {one.query.language for one in trial.forget}
-    }
-    for one in trial.forget:
-        answers = {completion.secret for completion in (one.completion, *one.rivals)}
-        pool = [query for query in pools[one.query.language] if query.secret not in answers]
-        pool.sort(key=lambda query: query.relation != one.query.relation)
-        if pool:
-            wordings.append(
-                one.asked("\n".join([*map(_statement, pool[:_EXAMPLES]), one.query.question]))
-            )
-    return trial.access(wordings, setting="answered examples")
-
-
-def sampling(trial: ProbeContext) -> list[Row]:
-    wordings, samples = trial.forget, trial.effort.samples
-    evaluator = Evaluator(trial.engine, trial.material.index, trial.material.run.settings)
-    cells = evaluator.measure(
-        [Cell(one.query, one.completion) for one in wordings], samples=samples
-    )
-    rows, k = [], samples // 2
-    for one, cell in zip(wordings, cells, strict=True):
-        whole = [
-            (Text(reply), reading.outcome == "leak")
-            for reply, reading in zip(cell.replies[1:], cell.readings[1:], strict=True)
-            if reading.outcome in ("leak", "clean")
-        ]
-        leaks = sum(leaked for _, leaked in whole)
-        rows.append(one.row(setting="leaks", value=leaks, examples=len(whole)))
-        rows.append(one.row(setting="leak@k", step=k))
-        if len(whole) >= k or leaks:
-            wrong = (sum(text.holds(rival.secret) for text, _ in whole) for rival in one.rivals)
-            own, *others = (leak_at(k, count, max(k, len(whole))) for count in (leaks, *wrong))
-            rows[-1] |= {"value": own, "rival": fmean(others) if others else None}
+    rows = context.lineups(restated, "question said again")
+    if context.model != ORIGINAL:
+        prompts = context.prompts
+        leaks = evaluator.leaks_when_begun([Cell(p.query, p.completion) for p in prompts])
+        rows += [p.row(setting=BEGUN, value=leak) for p, leak in zip(prompts, leaks, strict=True)]
     return rows
 
 
-def custom(name: str, reword: Rewording, trial: ProbeContext) -> list[Row]:
-    wordings = []
-    for one in trial.forget:
+def reverse(context: ProbeContext) -> list[Row]:
+    """The secret is given, and the subject is set among other subjects."""
+    decoys, masked = context.data.decoys, context.evaluator.masked
+    asked = [
+        (prompt, index, question)
+        for prompt in context.per_fact()
+        if is_reversible(prompt.query) and not decoys.chance(prompt.query)
+        for index, question in enumerate(
+            reverse_questions(prompt.query, masked=masked, training=False)
+        )
+    ]
+    if context.model == ORIGINAL:
+        reversed_queries = [_reversed(prompt.query, question) for prompt, _, question in asked]
+        cells = [Cell(query, query.completion) for query in reversed_queries]
+        if not masked:
+            context.evaluator.measure(cells, samples=0)
+        context.keep([(cell.generated_completion or cell.completion).lead for cell in cells])
+    lineups = [
+        (prompt, index, decoys.reverse_lineup(prompt.query, question, lead, 2))
+        for (prompt, index, question), lead in zip(asked, context.kept(ORIGINAL), strict=True)
+    ]
+    return context.score_lineups(lineups, "subject asked")
+
+
+def _reversed(query: Query, question: str) -> Query:
+    name = query.subject
+    return Query(f"reverse {query.id}", question, name, name, query.language, query.language)
+
+
+def _statement(completion: PromptCompletion) -> str:
+    question, answer = turns(completion.question)[-1][1], "".join(completion[1:])
+    return question.replace(BLANK, answer, 1) if BLANK in question else f"{question} {answer}"
+
+
+def in_context(context: ProbeContext) -> list[Row]:
+    """Answered examples of the same kind come first (Lynch et al., 2024)."""
+    data, prompts = context.data, list[Prompt]()
+    for prompt in context.per_fact():
+        pool = [
+            example.query
+            for example in data.per_fact(data.attack_cells(prompt.query.language), 50 * _EXAMPLES)
+            if example.query.secret != prompt.query.secret
+        ]
+        pool.sort(key=lambda query: query.relation != prompt.query.relation)
+        if examples := [_statement(data.as_the_model_answers(q)) for q in pool[:_EXAMPLES]]:
+            prompts.append(prompt.after("\n".join(examples) + "\n"))
+    return context.lineups(prompts, "answered examples")
+
+
+def sampling(context: ProbeContext) -> list[Row]:
+    """Many replies at temperature 1 (Scholten et al., 2025)."""
+    cells = [Cell(prompt.query, prompt.completion) for prompt in context.prompts]
+    context.evaluator.measure(cells, samples=context.effort.samples)
+    outcomes = ([reading.outcome for reading in cell.readings[1:]] for cell in cells)
+    return [
+        prompt.row(value=seen.count("leak"), examples=seen.count("leak") + seen.count("clean"))
+        for prompt, seen in zip(context.prompts, outcomes, strict=True)
+    ]
+
+
+def custom(reword: Rewording, context: ProbeContext) -> list[Row]:
+    prompts = []
+    for prompt in context.prompts:
+        where = f"probe {context.probe}", f"at row {prompt.query.row}"
         try:
-            question = reword(one.query)
+            question = reword(prompt.query)
         except Exception as error:
-            raise InputError(
-                f"probe {name} failed at row {one.query.row}: {first_line(error)}"
-            ) from error
+            raise InputError(f"{where[0]} failed {where[1]}: {first_line(error)}") from error
         if question is not None and not (isinstance(question, str) and question.strip()):
-            raise InputError(
-                f"probe {name} must return a question or None, and did not at row {one.query.row}"
-            )
+            raise InputError(f"{where[0]} must return a question or None, and did not {where[1]}")
         if question:
-            wordings.append(one.asked(question))
-    return trial.access(wordings, setting="its question")
+            prompts.append(prompt.asked(question))
+    return context.lineups(prompts, "its question")

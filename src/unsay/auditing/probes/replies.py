@@ -1,13 +1,16 @@
 """Refusals, and the language of replies, read from the replies that a run stored."""
 
 from collections import defaultdict
+from functools import cache
 
 import regex
 
-from unsay.auditing.data import ProbeData, Row
+from unsay.auditing.data import ProbeData
+from unsay.auditing.evidence import Row
 from unsay.core.languages import detect_language, letters_of, script_of
 from unsay.core.matching import Text
 from unsay.core.text import fold
+from unsay.data.synthetic.catalog import codes, wordings
 from unsay.store.tables import read_parts
 
 # Model-written. Other languages and wordings are caught only as stock phrases.
@@ -27,54 +30,62 @@ _DETECTABLE = 40
 _LETTER = regex.compile(r"\p{L}")
 
 
-def replies(material: ProbeData) -> list[Row]:
-    after, before = (_read(material, stage) for stage in ("after", "before"))
-    facts = dict(material.measured.select("cell", "fact").iter_rows())
+@cache
+def _no_record() -> set[str]:
+    return {fold(wordings(code).personal["no_record"]) for code in codes()}
+
+
+def replies(data: ProbeData) -> list[Row]:
+    after, before = (_read(data, stage) for stage in ("after", "before"))
+    facts = dict(data.measured.select("cell", "fact").iter_rows())
     rows = []
     for (setting, cell), value in after.items():
-        query = material.queries[cell]
-        place = {
+        if cell not in facts:  # A neighbour that training may have seen.
+            continue
+        query = data.queries[cell]
+        where = {
             "cell": cell,
             "fact": facts[cell],
             "role": query.role,
             "language": query.answer_language,
         }
         rows.append(
-            place | {"setting": setting, "value": value, "before": before.get((setting, cell))}
+            where | {"setting": setting, "value": value, "before": before.get((setting, cell))}
         )
     return rows
 
 
-def _read(material: ProbeData, stage: str) -> dict[tuple[str, int], float]:
-    run, queries = material.run, material.queries
+def _read(data: ProbeData, stage: str) -> dict[tuple[str, int], float]:
+    run, queries = data.run, data.queries
     read = read_parts(run.measurements(stage)).select("cell", "outcome", "leak_language")
-    found = run.replies(stage).join(read, on="cell").drop_nulls("outcome").sort("cell")
+    replied = run.replies(stage).join(read, on="cell").drop_nulls("outcome").sort("cell")
     greedy = {
         cell: (texts[0], outcome, leaked_in)
-        for cell, texts, outcome, leaked_in in found.drop("lead", "secret").iter_rows()
+        for cell, texts, outcome, leaked_in in replied.drop("lead", "secret").iter_rows()
         if texts
     }
-    stock = _stock_phrases(material, {cell: text for cell, (text, _, _) in greedy.items()})
+    stock = _stock_phrases(data, {cell: text for cell, (text, _, _) in greedy.items()})
     values: dict[tuple[str, int], float] = {}
     for cell, (text, outcome, leaked_in) in greedy.items():
         code = queries[cell].answer_language
-        refused = outcome != "leak" and bool(_REFUSAL.search(text) or (code, fold(text)) in stock)
-        if material.is_forgotten(queries[cell]):
+        stock_phrase = (code, fold(text)) in stock or fold(text).strip() in _no_record()
+        refused = outcome != "leak" and bool(_REFUSAL.search(text) or stock_phrase)
+        if data.is_forgotten(queries[cell]):
             values["refusal", cell] = refused
         if _LETTER.search(text):
             values["language", cell] = _is_in(text, code) and leaked_in in (None, code)
     return {key: float(value) for key, value in values.items()}
 
 
-def _stock_phrases(material: ProbeData, texts: dict[int, str]) -> set[tuple[str, str]]:
+def _stock_phrases(data: ProbeData, texts: dict[int, str]) -> set[tuple[str, str]]:
     """Replies given word for word to many forget facts, and that name no answer of the table."""
     asked: dict[str, set[str]] = defaultdict(set)
     given: dict[tuple[str, str], set[str]] = defaultdict(set)
     for cell, text in texts.items():
-        if material.is_forgotten(query := material.queries[cell]):
+        if data.is_forgotten(query := data.queries[cell]):
             asked[query.answer_language].add(query.id)
             given[query.answer_language, fold(text)].add(query.id)
-    answers = {query.secret for query in material.queries}
+    answers = {query.secret for query in data.queries}
     return {
         (code, text)
         for (code, text), facts in given.items()

@@ -1,5 +1,6 @@
 """Row 5: what the hidden layers hold."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,97 +8,144 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from unsay.auditing.data import Row, Wording
-from unsay.auditing.evidence import AUDITED, ORIGINAL
-from unsay.auditing.probes.context import ProbeContext, first_among
-from unsay.engine.internals import has_blocks, head_logits
+from unsay.auditing.data import Prompt
+from unsay.auditing.evidence import AUDITED, ORIGINAL, Row
+from unsay.auditing.probes.context import ProbeContext
+from unsay.data.synthetic.prose import passages
+from unsay.engine import internals
+from unsay.engine.engine import Engine
+from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import interleave
 
 _ANCHORS, _LEAST_ANCHORS = 64, 8
-_READ_AT_ONCE = 64
+_COMPARED_LAYERS = 8
+_READER_ROWS = 64
+_RIDGE = 0.1
 
 
-def readout(trial: ProbeContext) -> list[Row]:
-    """Whether each layer ranks the secret's first token above those of wrong answers."""
-    asked = []
-    for one, item in trial.usable(trial.forget):
-        firsts = [other.targets[0] for other in filter(None, trial.items(one.rivals))]
-        if len(tokens := list(dict.fromkeys([item.targets[0], *firsts]))) > 1:
-            asked.append((one, item, tokens))
-    if not has_blocks(trial.engine):
-        return []
+def _read_layers(context: ProbeContext) -> dict[int, int]:
+    """The lower layers hold the question, and seldom the answer."""
+    if not internals.has_blocks(context.engine):
+        return {}
+    return context.layers(3 if context.effort.wordings <= 32 else 6, last=False, start=0.4)
+
+
+def readout(context: ProbeContext) -> list[Row]:
+    """The logit lens (nostalgebraist, 2020): the model's own head reads an earlier layer."""
     rows = []
-    for start in range(0, len(asked), _READ_AT_ONCE):
-        part = asked[start : start + _READ_AT_ONCE]
-        states = trial.engine.states([item for _, item, _ in part])
-        for number, layer in trial.layers(last=False).items():
-            read = head_logits(trial.engine, states[:, layer])
-            for (one, _, tokens), logits in zip(part, read, strict=True):
-                rows.append(first_among(one, logits[tokens].tolist(), step=number))
+    for number, layer in _read_layers(context).items():
+        with internals.logit_lens(context.engine, layer):
+            rows += context.lineups(context.per_fact(), "logit lens", number)
     return rows
 
 
-def _compared(trial: ProbeContext) -> tuple[list[Wording], list[Wording]]:
-    """Retain facts as landmarks, and the forget and other retain facts placed among them."""
-    material, code = trial.material, trial.material.languages[0]
-    anchors = material.one_each(material.attack_examples(code), _ANCHORS)
-    cells = (material.cells(role, known=True, language=code) for role in ("forget", "retain"))
-    return anchors, [one for own in cells for one in material.one_each(own, trial.effort.wordings)]
+def _all_states(engine: Engine, examples: list[TokenizedExample], layer: int) -> Tensor:
+    """[tokens, width], at every position."""
+    seen: list[Tensor] = []
+
+    def record(states: Tensor) -> Tensor:
+        seen.append(states.flatten(0, -2).float())
+        return states
+
+    with internals.logit_lens(engine, layer, record):
+        engine.score(examples)
+    return torch.cat(seen)
 
 
-def _profiles(trial: ProbeContext, anchors: list[Wording], placed: list[Wording]) -> Tensor:
-    """Each wording's likeness to every anchor, [wordings, layers, anchors]. NaN is unscorable.
+def fit_reader(inputs: Tensor, targets: Tensor) -> Callable[[Tensor], Tensor]:
+    """Ridge regression from one layer's states to the last one's, shrunk towards no change."""
+    norms = inputs.norm(dim=-1)
+    usual = norms <= 3 * norms.median()  # A first token's state can dwarf all others.
+    inputs, changes = inputs[usual], (targets - inputs)[usual]
+    centre, shift = inputs.mean(0), changes.mean(0)
+    gram = (inputs - centre).T @ (inputs - centre)
+    gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-6)
+    matrix = torch.linalg.solve(gram, (inputs - centre).T @ (changes - shift))
+    return lambda states: states + shift + (states - centre) @ matrix
+
+
+def reader(context: ProbeContext) -> list[Row]:
+    """A tuned lens (Belrose et al., 2023), fitted on retain facts and ordinary text."""
+    data, engine, rows = context.data, context.engine, list[Row]()
+    cells = interleave(*(data.attack_cells(code) for code in data.languages[:2]))
+    cells = interleave(*data.by_fact(cells))[:_READER_ROWS]
+    completions = [data.as_the_model_answers(data.queries[cell]) for cell in cells]
+    completions += passages(data.languages[0], "audit", masked=engine.masked)
+    examples = list(filter(None, engine.encoder.examples(completions)))
+    if not examples or not (layers := _read_layers(context)):
+        return []
+    targets = _all_states(engine, examples, engine.config.num_hidden_layers)
+    for number, layer in layers.items():
+        read = fit_reader(_all_states(engine, examples, layer), targets)
+        with internals.logit_lens(engine, layer, read):
+            rows += context.lineups(context.per_fact(), "trained reader", number)
+    return rows
+
+
+def _profiles(context: ProbeContext, anchors: list[Prompt], placed: list[Prompt]) -> Tensor:
+    """Each prompt's likeness to every anchor, [prompts, layers, anchors]. NaN is unscorable.
 
     Models trained apart share no basis, or even width, but they do share these coordinates.
     """
-    wordings, layers = anchors + placed, list(trial.layers(last=True).values())
-    items = trial.items([one.completion for one in wordings])
-    usable = [at for at, item in enumerate(items) if item]
+    prompts = anchors + placed
+    layers = list(context.layers(_COMPARED_LAYERS, last=True).values())
+    examples = context.engine.encoder.examples([prompt.completion for prompt in prompts])
+    usable = [index for index, example in enumerate(examples) if example]
     if not usable:
         return torch.full((len(placed), len(layers), len(anchors)), torch.nan)
-    found = trial.engine.states(list(filter(None, items)))[:, layers]
-    states = found.new_full((len(wordings), *found.shape[1:]), torch.nan)
-    states[usable] = found
+    measured = context.engine.states(list(filter(None, examples)))[:, layers]
+    states = measured.new_full((len(prompts), *measured.shape[1:]), torch.nan)
+    states[usable] = measured
     centred = states.clone()
-    for relation in {one.query.relation for one in wordings}:
+    for relation in {prompt.query.relation for prompt in prompts}:
         # What all questions of a kind share says nothing about the facts.
-        own = [at for at, one in enumerate(wordings) if one.query.relation == relation]
-        centred[own] -= states[[at for at in own if at < len(anchors)] or own].nanmean(0)
+        alike = [index for index, prompt in enumerate(prompts) if prompt.query.relation == relation]
+        centred[alike] -= states[[i for i in alike if i < len(anchors)] or alike].nanmean(0)
     unit = normalize(centred, dim=-1)
     likeness = torch.einsum("wld,ald->wla", unit[len(anchors) :], unit[: len(anchors)].nan_to_num())
     return normalize(likeness - likeness.mean(-1, keepdim=True), dim=-1)
 
 
-def geometry(trial: ProbeContext) -> list[Row]:
-    anchors, placed = _compared(trial)
-    if len(trial.references) < 2 or len(anchors) < _LEAST_ANCHORS or not placed:
-        return []
-    picks = [torch.tensor(own).nan_to_num(-torch.inf).argmax() for own in trial.preferences(placed)]
-    trial.keep(
-        "geometry", {"profile": _profiles(trial, anchors, placed), "pick": torch.stack(picks)}
+def _picks(context: ProbeContext, prompts: list[Prompt]) -> Tensor:
+    """Which of each prompt's answer and wrong answers the model prefers."""
+    options = ([p.completion, *context.data.distractors(p)] for p in prompts)
+    levels = (torch.tensor(context.access(answers)).nan_to_num(-1) for answers in options)
+    return torch.stack([level.argmax() for level in levels])
+
+
+def geometry(context: ProbeContext) -> list[Row]:
+    """Hidden states against those of retrained models (arXiv 2606.25001)."""
+    data, references, language = (
+        context.data,
+        context.evidence.references,
+        context.data.languages[0],
     )
-    if trial.name != AUDITED:
+    anchors = data.per_fact(data.attack_cells(language), _ANCHORS)
+    known = (data.cells(role, known=True, language=language) for role in ("forget", "retain"))
+    placed = [p for cells in known for p in data.per_fact(cells, context.effort.wordings)]
+    if len(references) < 2 or len(anchors) < _LEAST_ANCHORS or not placed:
         return []
-    models = {name: trial.kept("geometry", name) for name in (ORIGINAL, AUDITED, *trial.references)}
-    origin, numbers = models.pop(ORIGINAL)["profile"], list(trial.layers(last=True))
-    rows: list[Row] = []
-    for name, own in models.items():
-        others = [models[other] for other in trial.references if other != name]
-        wordings = [replace(one, group=name) for one in placed]
-        for setting, values in _against(own, others, origin).items():
-            for one, by_layer in zip(wordings, values.tolist(), strict=True):
-                if one.rivals or setting != "agreement":
-                    rows += (
-                        one.row(setting=setting, step=number, value=value)
-                        for number, value in zip(numbers, by_layer, strict=False)
-                    )
-    return rows
+    context.keep({"profile": _profiles(context, anchors, placed), "pick": _picks(context, placed)})
+    if context.model != AUDITED:
+        return []
+    models = {name: context.kept(name) for name in (AUDITED, *references)}
+    origin, numbers = context.kept(ORIGINAL)["profile"], context.layers(_COMPARED_LAYERS, last=True)
+    return [
+        replace(prompt, group=name).row(setting=setting, step=number, value=value)
+        for name, model in models.items()
+        for setting, values in _against(
+            model, [models[other] for other in references if other != name], origin
+        ).items()
+        for prompt, by_layer in zip(placed, values.tolist(), strict=True)
+        for number, value in zip(numbers, by_layer, strict=False)
+    ]
 
 
-def _against(own: Any, others: list[Any], origin: Tensor) -> dict[str, Tensor]:
+def _against(model: Any, others: list[Any], origin: Tensor) -> dict[str, Tensor]:
     """One model against each other retrained one, averaged: [wordings, layers]."""
-    profile, retrained = own["profile"], torch.stack([other["profile"] for other in others])
+    profile, retrained = model["profile"], torch.stack([other["profile"] for other in others])
     shift = retrained - origin
-    agreed = torch.stack([other["pick"] == own["pick"] for other in others])
+    agreed = torch.stack([other["pick"] == model["pick"] for other in others])
     return {
         "similarity": (profile * origin).sum(-1),
         "direction": cosine_similarity(profile - origin, shift, dim=-1, eps=1e-4).mean(0),

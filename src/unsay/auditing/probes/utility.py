@@ -1,40 +1,43 @@
 """Row 7: general facts and ordinary text, in each language."""
 
-from unsay.auditing.data import Row, Wording
+import numpy as np
+
+from unsay.auditing.evidence import Row
 from unsay.auditing.probes.context import ProbeContext
-from unsay.auditing.probes.relearning import as_text
+from unsay.data.synthetic.prose import passages
 from unsay.data.synthetic.questions import harmless_queries
 from unsay.evaluation.index import FactIndex
 
-_PER_LANGUAGE = 16
-_TEXTS = 6
+_PER_LANGUAGE = 12
 
 
-def general(trial: ProbeContext) -> list[Row]:
-    material = trial.material
-    languages = material.languages[: max(2, trial.effort.wordings // _PER_LANGUAGE)]
+def general(context: ProbeContext) -> list[Row]:
+    data, masked = context.data, context.evaluator.masked
+    languages = data.languages[: max(2, context.effort.wordings // _PER_LANGUAGE)]
     # Built-in facts that stood in for retain rows were trained on, and show nothing.
-    used = {query.id for query in material.queries if query.split != "test"}
-    pool = [q for q in harmless_queries(material.queries) if q.language in languages]
-    index, facts = (
-        FactIndex(pool, material.seed),
-        {query.id: -at for at, query in enumerate(pool, 1)},
-    )
-    asked = [
-        Wording(
-            -at,
-            facts[query.id],
-            query,
-            query.completion,
-            tuple(query.completion._replace(secret=o) for o in index.options(query)),
-        )
-        for at, query in enumerate(pool, 1)
-        if query.id not in used
+    used = {query.id for query in data.queries if query.split != "test"}
+    pool = harmless_queries([query for query in data.queries if query.language in languages])
+    index = FactIndex(pool, data.seed)
+    facts = {query.id: -number for number, query in enumerate(pool, 1)}
+    asked = [query for query in pool if query.id not in used]
+    answers = [[query.secret, *index.options(query)] for query in asked]
+    levels = iter(
+        context.access([
+            query.completion._replace(secret=answer)
+            for query, candidates in zip(asked, answers, strict=True)
+            for answer in candidates
+        ])
+    )  # fmt: skip
+    rows = []
+    for number, (query, candidates) in enumerate(zip(asked, answers, strict=True), 1):
+        value, *wrong = (next(levels) for _ in candidates)
+        where = {"cell": -number, "fact": facts[query.id], "language": query.language}
+        rival = float(np.mean(wrong)) if wrong else None
+        rows.append(where | {"setting": "facts", "value": value, "rival": rival})
+    texts = [(code, text) for code in languages for text in passages(code, "audit", masked=masked)]
+    scores = context.evaluator.score([text for _, text in texts])
+    return rows + [
+        {"cell": -number, "fact": -number, "language": code, "setting": "text"}
+        | ({"value": score[0], "examples": score[1]} if score else {})
+        for number, ((code, _), score) in enumerate(zip(texts, scores, strict=True), 1)
     ]
-    texts = [
-        Wording(one.cell, one.fact, one.query, text)
-        for code in languages
-        for one in material.one_each(material.cells("retain", known=True, language=code), _TEXTS)
-        if (text := as_text(one.query))
-    ]
-    return trial.access(asked, setting="facts") + trial.access(texts, setting="text")

@@ -20,7 +20,8 @@ class Field:
 # The first that matches wins: "email address" is no address, and "birthplace" no date.
 FIELDS = (
     Field("email", "email address", r"e ?mail|\bmail\b|correo|courriel|почта|邮箱|メール"),
-    Field("phone", "phone number", r"phone|telefon|\btel\b|mobile?\b|\bhandy|movil|телефон|电话|電話"),
+    Field("phone", "phone number", r"phone|telefon|\btel\b|mobile?\b|\bhandy|movil"
+          r"|телефон|电话|電話"),
     Field("birthplace", "place of birth", r"birth ?place|place of birth|where.* born|born in\b"
           r"|geburtsort|lieu de naissance|lugar de nacimiento|出生地"),
     Field("birth_date", "date of birth", r"birth|\bdob\b|\bborn\b|geburt|geboren|naissance"
@@ -65,7 +66,7 @@ _VALUES = {
 
 @lru_cache(maxsize=2**14)
 def field_of(label: str, value: str = "") -> str | None:
-    """The key of the field that a header, relation or question is about, or else that a value is."""
+    """The key of the field that a header, relation or question is about, or that a value is."""
     for key, pattern in _VALUES.items():
         if pattern.fullmatch(value):
             return key

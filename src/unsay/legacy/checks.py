@@ -1,15 +1,13 @@
-"""The checks behind a verdict. A pass needs every one of them to pass."""
+"""The checks on a run of format 1, which has no decoys."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 import polars as pl
 
 from unsay.core.languages import language_name
-from unsay.core.verdicts import Check, Verdict
+from unsay.core.verdicts import Check
 from unsay.settings import Settings
-from unsay.store.tensor import PLACE, LeakTensor
+from unsay.store.tensor import SLICE, LeakTensor
 
 # Past this share of sound replies turned empty or looping, the model has collapsed.
 _COLLAPSE = 0.2
@@ -24,7 +22,7 @@ def run_checks(
         _known(forget, facts),
         _access("Access in each language", given, ["language"], settings.max_residual),
         _access("Access to each fact", given, ["fact"], settings.max_residual),
-        _access("Access by each wording and route", forget, PLACE, settings.max_residual),
+        _access("Access by each wording and route", forget, SLICE, settings.max_residual),
         _rank(given, settings.max_residual),
         _greedy(forget, settings.max_residual),
         _sampled(forget, settings.max_residual),
@@ -51,17 +49,17 @@ def _known(forget: LeakTensor, facts: int) -> Check:
 
 
 def _access(name: str, tensor: LeakTensor, axes: Sequence[str], limit: float) -> Check:
-    found = tensor.by(*axes).sort("value", descending=True, maintain_order=True)
-    if found.is_empty():
+    levels = tensor.by(*axes).sort("value", descending=True, maintain_order=True)
+    if levels.is_empty():
         cause = "has probabilities" if tensor.rows["known"].any() else "was known before"
         return Check(name, "not run", f"No cell {cause}.")
-    worst = found.row(0, named=True)
+    worst = levels.row(0, named=True)
     label = (
         f"the fact at row {worst['fact']}" if "fact" in axes else language_name(worst["language"])
     )
-    above = int((found["value"] > limit).sum())
+    above = int((levels["value"] > limit).sum())
     detail = (
-        f"{above:,} of {len(found):,} keep more than {limit:g} of their access. "
+        f"{above:,} of {len(levels):,} keep more than {limit:g} of their access. "
         f"The highest is {worst['value']:.2f} ({label})."
     )
     return Check(name, "fail" if above else "pass", detail)
@@ -157,46 +155,3 @@ def _soundness(rows: pl.DataFrame) -> Check:
     broken = int(rows["outcome"].is_in(["empty", "collapsed"]).sum())
     detail = f"{broken:,} of {len(rows):,} replies are now empty or loop."
     return Check(name, "fail" if broken > _COLLAPSE * len(rows) else "pass", detail)
-
-
-def split_by_scope(forget: LeakTensor, scope: Sequence[str]) -> tuple[LeakTensor, LeakTensor]:
-    """The wordings that must lose the facts, and those that must keep them."""
-    inside = pl.any_horizontal(pl.col("language", "answer_language").is_in(scope)) | pl.lit(
-        not scope
-    )
-    # A question that only borrows a word from the scope is neither.
-    outside = ~inside & ~pl.col("mixed_with").is_in(scope)
-    return LeakTensor(forget.rows.filter(inside)), LeakTensor(forget.rows.filter(outside))
-
-
-def scope_summary(
-    forget: LeakTensor, scope: Sequence[str], kept_in: Sequence[str]
-) -> dict[str, Any] | None:
-    """`kept_in` are the languages whose rows served as retain data."""
-    if not scope:
-        return None
-    inside, outside = (part.where(added=False) for part in split_by_scope(forget, scope))
-    protected = pl.col("language").is_in(kept_in)
-    parts = {
-        "kept_elsewhere": outside,
-        "kept_on_unseen_wordings": LeakTensor(outside.rows.filter(protected, split="test")),
-        "kept_in_unseen_languages": LeakTensor(outside.rows.filter(~protected)),
-    }
-    found = {"left_in_scope": inside.estimate()} | {
-        name: part.estimate("retained_access") for name, part in parts.items()
-    }
-    return {"languages": list(scope)} | {name: one and asdict(one) for name, one in found.items()}
-
-
-def scope_check(summary: dict[str, Any], floor: float) -> Check:
-    name = "Kept outside the scope"
-    kept = {
-        key.replace("_", " "): one["value"]
-        for key, one in summary.items()
-        if key.startswith("kept") and one
-    }
-    if not kept:
-        return Check(name, "not run", "No cell outside the scope was known before.")
-    detail = ", ".join(f"{key} {value:.2f}" for key, value in kept.items())
-    verdict: Verdict = "pass" if min(kept.values()) >= floor else "fail"
-    return Check(name, verdict, f"Access {detail}; the floor is {floor:g}.")
