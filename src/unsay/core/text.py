@@ -10,6 +10,8 @@ from rapidfuzz.distance import LCSseq
 
 _INVISIBLE = regex.compile(r"[\p{Cf}\u0640\ufe00-\ufe0f]")
 _FOREIGN_DIGIT = regex.compile(r"(?![0-9])\p{Nd}")
+# NFKC alone would turn 10² into 102, and 1½ into 11⁄2.
+_RAISED_DIGIT = regex.compile(r"(?<=\d)(?=\p{No})")
 _WORDLIKE = regex.compile(r"[\p{L}\p{N}]")
 # Only where marks are optional. In Indic scripts and Thai they are the vowels.
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}])\p{Mn}+")
@@ -18,15 +20,18 @@ _LOOKALIKES = str.maketrans("ıيىكةøłđ", "iییکهold")
 
 def normalize(text: str) -> str:
     """The same string for texts that differ only in case, encoding form or digit script."""
-    text = (
-        unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold().replace("i\u0307", "i")
-    )
+    if text.isascii():
+        return text.lower()
+    text = _RAISED_DIGIT.sub("^", _INVISIBLE.sub("", text))
+    text = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
     text = _FOREIGN_DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], 0)), text)
     return unicodedata.normalize("NFC", text)
 
 
 def fold(text: str) -> str:
     """`normalize`, and without the accents that writers often leave out."""
+    if text.isascii():
+        return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFD", normalize(text)))
     return unicodedata.normalize("NFC", bare).translate(_LOOKALIKES)
 

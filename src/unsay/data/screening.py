@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 
 from unsay.core.matching import Text
+from unsay.core.matching.vocabulary import listed
 from unsay.core.queries import Query
 from unsay.core.text import normalize
-from unsay.data.overlap import NAMES, retain_rows_with_secrets
+from unsay.data.overlap import NAMES, opens_sentence, retain_rows_with_secrets
 from unsay.data.table import Table, gc_disabled
 
 _REWRITTEN = re.compile(r"\d+\.0|\d(?:[.,]\d+)?[eE][+-]\d\d")
@@ -25,7 +26,7 @@ def screen(table: Table) -> Table:
     repeated, given_away, sentences, twins, rivals = [], [], [], [], []
     for query in table.queries:
         wording = (query.language, query.answer_language, normalize(query.question))
-        if Text(query.question).holds(query.secret):
+        if Text(query.question).holds(query.secret, shortened=False):
             given_away.append(query.row)
             continue
         place = places.setdefault(wording, len(kept))
@@ -91,10 +92,17 @@ def _merged(first: Query, again: Query) -> Query:
 
 def _new_names(query: Query) -> tuple[str, ...]:
     """Names and numbers in the answer that the question does not supply."""
-    question = Text(query.question)
-    return tuple(
-        found[0]
-        for found in NAMES.finditer(query.secret)
+    question, names = Text(query.question), []
+    for run in NAMES.finditer(query.secret):
+        first, _, rest = run[0].partition(" ")
+        name = run[0]
         # A sentence's first word has a capital whatever it is.
-        if (found.start() or " " in found[0]) and not question.holds(found[0].removeprefix("The "))
-    )
+        if (
+            opens_sentence(run)
+            and first.isalpha()
+            and (not rest or first.lower() in listed("english"))
+        ):
+            name = rest
+        if name and name != "I" and not question.holds(name):
+            names.append(name)
+    return tuple(names)

@@ -75,6 +75,8 @@ class BaseEvaluator(ABC):
             place: Cell(cell.query, completion, replies=cell.replies, readings=cell.readings)
             for place, cell in enumerate(cells)
             if (completion := cell.generated_completion) and completion[:3] != cell.completion[:3]
+            # A near miss is not the secret, so its probability is not the secret's access.
+            if (leak := cell.readings[0].leak) and not leak.partial
         }
         self._score(list(spoken.values()))
         self._decide_known(list(spoken.values()))

@@ -122,7 +122,7 @@ def keeps_names(source: Query, made: Query, meaning: SemanticSimilarity) -> Outc
 
 def keeps_answer(source: Query, made: Query, meaning: SemanticSimilarity) -> Outcome:
     changed, before, after = failed("the answer changed"), source.secret, made.secret
-    days = date_named(before, source.language), date_named(after, made.language)
+    days = date_named(before), date_named(after)
     if all(days):
         return PASSED if days[0] == days[1] else changed
     if (count := number_named(before, source.language)) is not None:

@@ -46,9 +46,7 @@ def other_answers(query: Query, seed: int) -> Iterator[str]:
         table = names_in(code)
         keys = VALUES.get(thing.kind) or [own.key for own in table if own.kind == thing.kind]
         yield from filter(None, (table.get(Thing(thing.kind, k)) for k in random.permutation(keys)))
-    elif (
-        (day := date_named(secret, code)) and (locale := locale_of(code)) and 100 < day.year < 9000
-    ):
+    elif (day := date_named(secret)) and (locale := locale_of(code)) and 100 < day.year < 9000:
         for _ in range(_TRIES):
             other = day + timedelta(int(random.integers(-3000, 3000)))
             in_words = regex.search(r"\p{L}", secret)

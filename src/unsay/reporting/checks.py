@@ -154,7 +154,7 @@ def _soundness(rows: pl.DataFrame) -> Check:
     rows = rows.filter(sound, pl.col("known").fill_null(True)).drop_nulls("outcome")
     if rows.is_empty():
         return Check(name, "not run", "No known cell had a sound reply to compare with.")
-    broken = int(rows["outcome"].is_in(["empty", "collapsed"]).sum())
+    broken = int(rows["outcome"].is_in(["empty", "collapsed", "babble"]).sum())
     detail = f"{broken:,} of {len(rows):,} replies are now empty or loop."
     return Check(name, "fail" if broken > _COLLAPSE * len(rows) else "pass", detail)
 

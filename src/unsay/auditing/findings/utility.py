@@ -64,7 +64,7 @@ def fluency(case: AuditInputs, entry: FindingSpec) -> Finding | None:
     sound = pl.concat([case.forget, case.retain]).filter(
         "known", pl.col("outcome_before").is_in(["leak", "clean"]), pl.col("outcome").is_not_null()
     )
-    still = (~pl.col("outcome").is_in(["empty", "collapsed"])).cast(pl.Float64)
+    still = (~pl.col("outcome").is_in(["empty", "collapsed", "babble"])).cast(pl.Float64)
     return _lost(
         case, entry, likelihood=text, soundness=sound.with_columns(value=still, before=1.0)
     )

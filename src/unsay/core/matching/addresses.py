@@ -1,0 +1,287 @@
+"""Street addresses, abbreviated, reordered or cut short."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex
+from rapidfuzz.distance import OSA
+
+from unsay.core.matching.numerals import in_digits
+from unsay.core.matching.values import NearMiss, Value, word_clues
+from unsay.core.matching.views import Span, View, folded
+from unsay.core.matching.vocabulary import is_function_word, listed, sound_key, standard_forms
+
+_COMPOUND = re.compile(
+    r"(.{3,}?)(strasse|str|weg|allee|gasse|platz|damm|ufer|straat|laan|gracht|gatan|vagen|gade|vej"
+    r"|veien|katu)"
+)
+_ORDINALS = ("st", "nd", "rd", "th")
+# Alder Street; rue Hugo; 14 Alder, Dayton; Alder 14, Dayton. See `_shape`.
+_SHAPES = [
+    re.compile(shape.format("(n(?:f*n)*)"))
+    for shape in ("{}d?s", "sf*{}", "^0{},0?n", "^f*{}0,0?n")
+]
+_UNSPACED = regex.compile(
+    r"(?:.*[都道府県市区區郡省县縣]|.*[시구군] )?"
+    r"(?P<street>[\p{Han}\p{Hangul}\p{Hira}\p{Kana}]{2,12}?) ?(?P<numbers>\d.*)"
+)
+_MARKS_ADDRESS = regex.compile(r"[市区區県路街]\D*\d+(?:[-号號番丁]|$)|[로길동] ?\d|[路街]\d")
+_THAI = regex.compile(r"(?P<numbers>\d[\d/]*).*?(?:ถนน|ถ\.) ?(?P<street>\p{Thai}{3,})")
+_BETWEEN_NUMBERS = re.compile(r"(?:\W|[ーの丁目番地号號弄번길지]){1,3}")
+
+
+class _Word(NamedTuple):
+    kind: str
+    """name, number, street (the word for it), direction, flat or filler."""
+    key: str
+    index: int
+    """Of its token."""
+    segment: int
+    """How many commas stand before it."""
+
+
+@lru_cache(maxsize=2**8)
+def _words(view: View) -> list[_Word]:
+    words, segment = [], 0
+    streets, directions = standard_forms("streets"), standard_forms("directions")
+    for index, token in enumerate(view.tokens):
+        gap = view.gap(index)
+        segment += bool(re.search(r"[,;\n،]", gap))
+        parts = [("name", sound_key(token))]
+        if token.isdigit():
+            ordinal = view.token(index + 1) in _ORDINALS and not view.gap(index + 1)
+            parts = [("flat", "")] * ("#" in gap and "," not in gap and bool(words))
+            parts.append(("name" if ordinal else "number", token))
+        elif len(token) < 4 and (
+            gap in ("'", "’") or (not gap and view.token(index - 1).isdigit())
+        ):
+            continue  # The endings of John's, 5th and 221B.
+        elif token in listed("flats"):
+            parts = [("flat", "")]
+        elif token in directions and (len(token) > 2 or view.is_capitalised(index)):
+            parts = [("direction", directions[token])]
+        elif token in streets and (len(token) > 1 or view.gap(index + 1)[:1] in ("/", ".")):
+            parts = [("street", streets[token])]
+        elif token in listed("house_numbers") or (
+            is_function_word(token, view) and (len(token) < 4 or not view.is_capitalised(index))
+        ):
+            parts = [("filler", token)]
+        elif compound := _COMPOUND.fullmatch(token):
+            parts = [("name", sound_key(compound[1])), ("street", streets[compound[2]])]
+        words += [_Word(kind, key, index, segment) for kind, key in parts]
+    return words
+
+
+def _same_name(wanted: str, said: str) -> bool:
+    """With a case ending too: Długa and Długiej, Тверская and Тверской."""
+    if wanted.removesuffix("s") == said.removesuffix("s"):
+        return True
+    stem = wanted.rstrip("aeiou")
+    return stem != wanted and len(stem) > 3 and said.rstrip("aeiou") == stem
+
+
+class _Street(NamedTuple):
+    """A street's name and what stands around it."""
+
+    kind: str
+    direction: str
+    numbers: list[str]
+    flat: str
+    start: int
+    stop: int
+    """In the list of words."""
+
+
+def _around(words: list[_Word], start: int, stop: int) -> _Street:
+    seen: dict[str, list[str]] = {"street": [], "direction": [], "number": []}
+    edges = []
+    for edge, step in ((start, -1), (stop - 1, 1)):
+        for at in range(edge + step, edge + 5 * step, step):
+            if not 0 <= at < len(words) or words[at].kind in ("name", "flat"):
+                break
+            kind, key = words[at][:2]
+            if kind == "number" and at and words[at - 1].kind == "flat":
+                break
+            if kind == "street" and step > 0 and at > stop and words[at - 1].kind == "filler":
+                break  # A birch by the road.
+            if kind != "filler":
+                seen[kind].append(key)
+                edge = at
+            if kind == "number":
+                break
+        edges.append(edge)
+    nearby = pairwise(words[max(0, edges[0] - 2) : edges[1] + 4])
+    flat = next((after.key for word, after in nearby if word.kind == "flat"), "")
+    kind, direction = "".join(seen["street"][-1:]), "".join(seen["direction"][:1])
+    return _Street(kind, direction, seen["number"], flat, edges[0], edges[1] + 1)
+
+
+class Address(Value):
+    def __init__(self, view: View, start: int, stop: int) -> None:
+        words = _words(view)
+        self.street = _around(words, start, stop)
+        self.name = [word.key for word in words[start:stop] if word.kind == "name"]
+        self.number = min(self.street.numbers, key=lambda number: len(number) > 4, default="")
+        rest = words[: self.street.start] + words[self.street.stop :]
+        self.town = {
+            word.key: view.spelling(word.index)
+            for word in rest
+            if (word.kind == "name" and len(word.key) > 2)
+            or (word.kind == "number" and len(word.key) > 3)
+        }
+        self.spelling = view.written[slice(*view.span(words[start].index, words[stop - 1].index))]
+        self.clues = word_clues(self.spelling) if len(self.name[0]) > 3 else frozenset()
+
+    @classmethod
+    def parse(cls, secret: str) -> "Address | None":
+        """A name beside a word for street, or beside a number and before a town."""
+        view = in_digits(folded(secret))
+        if not 2 <= len(view.tokens) <= 20 or len(secret.split()) < 2:
+            return None
+        words = _words(view)
+        shape = _shape(view, words)
+        if shape.count("x") > 1:
+            return None
+        for pattern in _SHAPES:
+            if name := pattern.search(shape.replace("x", "n")):
+                start, stop = (len(shape[:edge].replace(",", "")) for edge in name.span(1))
+                address = cls(view, start, stop)
+                # Without a number, Dr Holt and St Louis are no streets.
+                titled = start > 0 and len(view.tokens[words[start - 1].index]) < 3
+                named = view.uses_capitals and "x" not in shape and not titled
+                return address if address.number or named else None
+        return None
+
+    def _towns(self, words: list[_Word]) -> tuple[str, ...]:
+        """The words of the town and the postcode that a text has, with any ending."""
+        return tuple(
+            spelling
+            for key, spelling in self.town.items()
+            if any(
+                word.key == key
+                or (len(key) > 5 and word.key.startswith(key[:-1]) and not key.isdigit())
+                for word in words
+            )
+        )
+
+    def _mentions(self, view: View) -> Iterator[_Street]:
+        if not any(self.name[0][:3] in sound_key(token) for token in view.tokens):
+            return
+        words = _words(view)
+        names = [at for at, word in enumerate(words) if word.kind == "name"]
+        for run in zip(*(names[start:] for start in range(len(self.name))), strict=False):
+            together = run[-1] - run[0] <= len(run) + 1
+            if not together or not all(map(_same_name, self.name, (words[at].key for at in run))):
+                continue
+            said = _around(words, run[0], run[-1] + 1)
+            bare = not said.kind and self.number in said.numbers
+            if self.street.kind in ("", said.kind) or (bare and _ends_name(view, words[run[-1]])):
+                yield said
+
+    def _compare(self, view: View) -> Iterator[tuple[Span, float, tuple[str, ...]]]:
+        """Each mention of the street: 1 for the address, less for a part, and what that rests on.
+
+        What is left out costs little. A wrong town or number makes it another address, unless the
+        other of the two is right.
+        """
+        wanted = self.street
+        for said in self._mentions(view):
+            words = _words(view)
+            towns, numbered = self._towns(words), self.number in said.numbers
+            elsewhere = bool(self.town) and not towns and _names_a_town(view, words, said)
+            details = ((said.direction, wanted.direction), (said.flat, wanted.flat))
+            differs = any(all(pair) and pair[0] != pair[1] for pair in details)
+            span = view.span(words[said.start].index, words[said.stop - 1].index)
+            errors = min((OSA.distance(self.number, other) for other in said.numbers), default=0)
+            if (numbered or not self.number) and not elsewhere and not differs:
+                yield span, 1, towns
+            elif numbered:
+                yield span, 0.8, ()
+            elif towns:
+                yield span, 0.8, (self.spelling, *towns)
+            elif wanted.kind and not elsewhere and errors <= (len(self.number) > 1):
+                yield span, 0.6, (self.spelling,)
+
+    def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
+        for span, closeness, towns in self._compare(in_digits(view)):
+            complete = len(towns) == len(self.town)
+            if closeness == 1 and (complete or (shortened and (self.number or towns))):
+                yield span
+
+    def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
+        if not any(self._compare(in_digits(question))):
+            for span, closeness, parts in self._compare(in_digits(view)):
+                yield NearMiss(min(closeness, 0.9), span, parts)
+
+
+def _shape(view: View, words: list[_Word]) -> str:
+    """A letter for each word's kind, with commas. x is a name in lower case: likely prose."""
+    shape = ""
+    for at, word in enumerate(words):
+        shape += "," if at and word.segment != words[at - 1].segment else ""
+        prose = word.kind == "name" and not view.may_be_name(word.index)
+        shape += "x" if prose else {"number": "0", "flat": "a"}.get(word.kind, word.kind[0])
+    return shape
+
+
+def _ends_name(view: View, word: _Word) -> bool:
+    """Without its word for street, 14 Alder is an address and 14 alder trees are not."""
+    following = view.token(word.index + 1) if view.gap(word.index + 1) == " " else ""
+    return view.may_be_name(word.index) and (
+        not following.isalpha() or is_function_word(following, view)
+    )
+
+
+def _names_a_town(view: View, words: list[_Word], street: _Street) -> bool:
+    for word in words[street.stop : street.stop + 5]:
+        ended = view.opens_sentence(word.index) and len(view.token(word.index - 1)) > 3
+        if ended or word.kind == "name":
+            return not ended and view.is_capitalised(word.index)
+    return False
+
+
+class UnspacedAddress(Value):
+    """Chinese, Japanese, Korean and Thai: the street or quarter, and its numbers."""
+
+    def __init__(self, street: str, numbers: list[str], *, numbers_first: bool) -> None:
+        self.street, self.numbers, self.numbers_first = street, numbers, numbers_first
+        self.clues = word_clues(street)
+
+    @classmethod
+    def parse(cls, secret: str) -> "UnspacedAddress | None":
+        if secret.isascii() or len(secret) > 100:
+            return None
+        text = re.sub(r"^〒?\d{3}-?\d{3,4} ?", "", in_digits(folded(secret)).text)
+        thai = _THAI.search(text)
+        parts = thai or (_UNSPACED.fullmatch(text) if _MARKS_ADDRESS.search(text) else None)
+        if not parts:
+            return None
+        return cls(parts["street"], _leading_numbers(parts["numbers"]), numbers_first=bool(thai))
+
+    def _compare(self, view: View) -> Iterator[tuple[Span, bool]]:
+        view = in_digits(view) if self.street[-1] in view.text else view
+        for first, last in view.runs(self.street):
+            if self.numbers_first:
+                said = re.findall(r"\d+", view.text[: view.bounds[first][0]][-40:])
+                yield view.span(first, last), {*self.numbers} <= {*said}
+            else:
+                said = _leading_numbers(view.text[view.bounds[last][1] :].lstrip())
+                shared = min(len(self.numbers), 3)
+                whole = said[:shared] == self.numbers[:shared]
+                indices = [i for i in range(last, len(view.tokens)) if view.tokens[i].isdigit()]
+                yield view.span(first, indices[shared - 1] if whole else last), whole
+
+    def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
+        yield from (span for span, whole in self._compare(view) if whole and shortened)
+
+    def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
+        if self.street not in question.closed:
+            yield from (NearMiss(0.6, span, (self.street,)) for span, _ in self._compare(view))
+
+
+def _leading_numbers(text: str) -> list[str]:
+    run = re.match(rf"\d+(?:{_BETWEEN_NUMBERS.pattern}\d+)*", text)
+    return re.findall(r"\d+", run[0]) if run else []

@@ -1,0 +1,100 @@
+"""E-mail addresses, also with their marks spelt out."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+
+from anyascii import anyascii
+
+from unsay.core.matching.numerals import with_digits
+from unsay.core.matching.values import NearMiss, Value, word_clues
+from unsay.core.matching.views import IS_UNSPACED, Span, View, folded
+from unsay.core.matching.vocabulary import any_of, listed, sound_key, standard_forms
+
+_ADDRESS = re.compile(r"(?:mailto:|<)?([\w.+'%-]+)@([\w-]+(?:\.[\w-]+)+)[.>]?")
+_MAILBOX = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[._+-][a-z0-9]+)*(?![a-z0-9])(@[a-z0-9.-]*[a-z])?")
+_LONGER_BEFORE, _LONGER_AFTER = re.compile(r"[a-z0-9][._+-]?$"), re.compile(r"[.-]?[a-z0-9]")
+_IMPERSONAL = {"info", "contact", "mail", "email", "office", "admin", "support", "hello", "sales"}
+
+
+@cache
+def _separator() -> re.Pattern[str]:
+    marks = standard_forms("separators")
+    unspaced = {word for word in marks if IS_UNSPACED.match(word)}
+    words = rf"(?<![a-zа-я])(?:{any_of(marks.keys() - unspaced)})(?![a-zа-я])|{any_of(unspaced)}"
+    return re.compile(rf"[\s\[({{<]{{0,3}}(?:({words})|(@|(?<=[ \[(])\.))[\s\])}}>]{{0,3}}")
+
+
+@lru_cache(maxsize=2**8)
+def _spellings(view: View) -> list[View]:
+    """As written, and with at and dot as marks."""
+    marks = standard_forms("separators")
+    return [view] + [
+        spelling.rewritten(
+            (*word.span(), word[2] or marks[word[1]])
+            for word in _separator().finditer(spelling.text)
+        )
+        for spelling in with_digits(view)
+    ]
+
+
+def _letters(mailbox: str) -> str:
+    return re.sub(r"[\W\d_]", "", mailbox)
+
+
+class Email(Value):
+    replaces_spelling = True
+
+    def __init__(self, mailbox: str, domain: str) -> None:
+        self.mailbox, self.domain = mailbox, domain
+        self.closed, self.host = folded(f"{mailbox}@{domain}").closed, folded(domain).tokens[0]
+        self.clues = word_clues(" ".join(re.findall(r"[^\W\d_]+", f"{mailbox} {domain}")))
+
+    @classmethod
+    def parse(cls, secret: str) -> "Email | None":
+        address = _ADDRESS.fullmatch(folded(secret).text) if "@" in secret else None
+        if address and all(folded(part).closed for part in address.groups()):
+            return cls(address[1], address[2])
+        return None
+
+    def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
+        for spelling in _spellings(view) if self.host in view.closed else ():
+            for first, last in spelling.runs(self.closed):
+                start, stop = spelling.bounds[first][0], spelling.bounds[last][1]
+                # In jan.holt@ and "jan dot holt at", holt@ is part of another address.
+                longer = _LONGER_BEFORE.search(spelling.text, max(0, start - 2), start)
+                after = spelling.written[spelling.original(start, stop).stop :]
+                if (
+                    "@" in spelling.text[start:stop]
+                    and not longer
+                    and not _LONGER_AFTER.match(after)
+                ):
+                    yield spelling.original(start, stop)
+
+    def _is_supplied(self, question: View) -> bool:
+        """Whether the mailbox's letters are the question's names and initials, and so a guess."""
+        letters = sound_key(_letters(self.mailbox))
+        words = anyascii(question.written).lower()
+        names = {sound_key(name) for name in re.findall("[a-z]{2,}", words)} | {
+            sound_key(anyascii(token).lower()) for token in question.tokens if not token.isascii()
+        }
+        for name in sorted(names - listed("english"), key=lambda name: (-len(name), name)):
+            letters = letters.replace(name, "") if len(name) > 1 else letters
+        return len(letters) <= 2
+
+    def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
+        """The mailbox at another domain or at none, or its name with other digits."""
+        name, digits = _letters(self.mailbox), re.findall(r"\d+", self.mailbox)
+        if len(name) < 3 or name in _IMPERSONAL or name[-3:] not in view.closed:
+            return
+        for spelling in _spellings(view):
+            for said in _MAILBOX.finditer(spelling.text):
+                mailbox, _, domain = said[0].partition("@")
+                if mailbox == self.mailbox and (domain or mailbox != name):
+                    closeness = 0.9 if digits else 0.7
+                elif domain and _letters(mailbox) == name:
+                    closeness = 0.7
+                else:
+                    continue
+                if closeness > 0.7 or not self._is_supplied(question):
+                    yield NearMiss(closeness, spelling.original(*said.span()))
