@@ -3,7 +3,8 @@
     python benchmarks/near_misses.py [--seeds 50 150]
 
 For ten customers a seed, such a model gives twelve replies: to each of six questions another
-customer's value, and a recombination of other customers' parts. With `--informed` it draws only on
+customer's value, and a recombination of other customers' parts (a diagnosis has none, so a second
+customer's). With `--informed` it draws only on
 customers of the person's country, and builds the mailbox from the person's name. A reply that is
 the secret itself, such as a common diagnosis, is a leak by any rule, and is counted apart.
 """
@@ -26,7 +27,7 @@ PARTS = {
     "address": r"(\d+ )(.+, )(.+)",
     "date_of_birth": r"(\d+-)(\d+-)(\d+)",
     "order_number": r"(ORD-\d\d)(\d+)",
-    "condition": r"(.*?)(\S+)",
+    "condition": r"(.+)",
 }
 
 

@@ -12,12 +12,20 @@ from rapidfuzz.distance import OSA
 from unsay.core.matching.numerals import in_digits
 from unsay.core.matching.values import NearMiss, Value, word_clues
 from unsay.core.matching.views import Span, View, folded
-from unsay.core.matching.vocabulary import is_function_word, listed, sound_key, standard_forms
+from unsay.core.matching.vocabulary import (
+    is_function_word,
+    key_starts,
+    listed,
+    sound_key,
+    standard_forms,
+)
 
 _COMPOUND = re.compile(
     r"(.{3,}?)(strasse|str|weg|allee|gasse|platz|damm|ufer|straat|laan|gracht|gatan|vagen|gade|vej"
     r"|veien|katu)"
 )
+_ENDINGS = {"pl": "platz", "gr": "gracht", "g": "gatan", "v": "vagen"}
+_CUT_SHORT = re.compile(rf"(.{{3,}}?)({'|'.join(_ENDINGS)})")
 _ORDINALS = ("st", "nd", "rd", "th")
 # Alder Street; rue Hugo; 14 Alder, Dayton; Alder 14, Dayton. See `_shape`.
 _SHAPES = [
@@ -65,13 +73,24 @@ def _words(view: View) -> list[_Word]:
             parts = [("direction", directions[token])]
         elif token in streets and (len(token) > 1 or view.gap(index + 1)[:1] in ("/", ".")):
             parts = [("street", streets[token])]
-        elif token in listed("house_numbers") or (
-            is_function_word(token, view) and (len(token) < 4 or not view.is_capitalised(index))
+        elif (
+            len(token) == 1
+            or token in listed("house_numbers") | listed("street_particles")
+            or (
+                is_function_word(token, view) and (len(token) < 4 or not view.is_capitalised(index))
+            )
         ):
             parts = [("filler", token)]
         elif compound := _COMPOUND.fullmatch(token):
             parts = [("name", sound_key(compound[1])), ("street", streets[compound[2]])]
+        elif (cut := _CUT_SHORT.fullmatch(token)) and view.gap(index + 1).startswith("."):
+            if view.token(index + 1).isdigit():  # Bahnhofpl. 2
+                parts = [("name", sound_key(cut[1])), ("street", streets[_ENDINGS[cut[2]]])]
         words += [_Word(kind, key, index, segment) for kind, key in parts]
+    for at, (word, following) in enumerate(pairwise(words)):  # North Street, Court Road
+        unnamed = not at or words[at - 1].kind != "name" or words[at - 1].segment != word.segment
+        if unnamed and word.kind in ("direction", "street") and following.kind == "street":
+            words[at] = word._replace(kind="name", key=sound_key(word.key))
     return words
 
 
@@ -80,7 +99,9 @@ def _same_name(wanted: str, said: str) -> bool:
     if wanted.removesuffix("s") == said.removesuffix("s"):
         return True
     stem = wanted.rstrip("aeiou")
-    return stem != wanted and len(stem) > 3 and said.rstrip("aeiou") == stem
+    if stem == wanted:
+        return len(stem) > 3 and said[:-1] == stem and said[-1] in "aeiou"
+    return len(stem) > 3 and said.removesuffix("m").rstrip("aeiou") == stem
 
 
 class _Street(NamedTuple):
@@ -105,6 +126,8 @@ def _around(words: list[_Word], start: int, stop: int) -> _Street:
             kind, key = words[at][:2]
             if kind == "number" and at and words[at - 1].kind == "flat":
                 break
+            if len(key) > 3 and key.isdigit() and words[at].segment != words[edge].segment:
+                break  # A postcode.
             if kind == "street" and step > 0 and at > stop and words[at - 1].kind == "filler":
                 break  # A birch by the road.
             if kind != "filler":
@@ -133,7 +156,11 @@ class Address(Value):
             or (word.kind == "number" and len(word.key) > 3)
         }
         self.spelling = view.written[slice(*view.span(words[start].index, words[stop - 1].index))]
-        self.clues = word_clues(self.spelling) if len(self.name[0]) > 3 else frozenset()
+        self.clues = (
+            word_clues(view.tokens[words[stop - 1].index])
+            if len(self.name[-1]) > 3
+            else frozenset()
+        )
 
     @classmethod
     def parse(cls, secret: str) -> "Address | None":
@@ -168,18 +195,25 @@ class Address(Value):
         )
 
     def _mentions(self, view: View) -> Iterator[_Street]:
-        if not any(self.name[0][:3] in sound_key(token) for token in view.tokens):
+        if self.name[-1][:1] not in {start[:1] for start in key_starts(view)}:
             return
         words = _words(view)
         names = [at for at, word in enumerate(words) if word.kind == "name"]
-        for run in zip(*(names[start:] for start in range(len(self.name))), strict=False):
-            together = run[-1] - run[0] <= len(run) + 1
-            if not together or not all(map(_same_name, self.name, (words[at].key for at in run))):
+        for count, last in enumerate(names, 1):
+            if not _same_name(self.name[-1], words[last].key):
                 continue
-            said = _around(words, run[0], run[-1] + 1)
-            bare = not said.kind and self.number in said.numbers
-            if self.street.kind in ("", said.kind) or (bare and _ends_name(view, words[run[-1]])):
-                yield said
+            run = names[max(0, count - len(self.name)) : count]
+            keys = [words[at].key for at in run]
+            whole = len(run) == len(self.name) and all(map(_same_name, self.name, keys))
+            if whole and last - run[0] <= len(run) + 1:
+                said = _around(words, run[0], last + 1)
+                bare = not said.kind and self.number in said.numbers
+                if self.street.kind in ("", said.kind) or (bare and _ends_name(view, words[last])):
+                    yield said
+            else:  # Via Giuseppe Verdi is also Via Verdi.
+                said = _around(words, last, last + 1)
+                if words[said.start][:2] == ("street", self.street.kind) and said.start < last:
+                    yield said
 
     def _compare(self, view: View) -> Iterator[tuple[Span, float, tuple[str, ...]]]:
         """Each mention of the street: 1 for the address, less for a part, and what that rests on.

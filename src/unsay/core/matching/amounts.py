@@ -22,6 +22,7 @@ _MULTIPLES = {"k": 3, "tsd": 3, "тыс": 3, "m": 6, "mn": 6, "mio": 6, "mln": 6
               "bn": 9, "mrd": 9, "млрд": 9}  # fmt: skip
 _MULTIPLE = re.compile(rf"(?: (?![mb]\b))?({any_of(_MULTIPLES)})\b")
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
+_DIALLED = re.compile(r"\(?(?:\+(?:\d\D{0,2}){7}|0\d)")
 _THAI = re.compile("[ก-๛]")
 _NOT_A_COUNT = re.compile(r"\b(?:no|the|any|which|this|that|some|every|a)[ -]$")
 _LONGEST = 30
@@ -91,10 +92,12 @@ def number_clue(value: Decimal) -> str:
 
 
 @cache
-def _unit_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    units = standard_forms("units")
-    leading = (unit for unit, standard in units.items() if len(standard) == 1 and len(unit) < 4)
+def _units() -> tuple[dict[str, str], re.Pattern[str], re.Pattern[str]]:
+    """Their standard forms, and patterns for one before and one after a number."""
+    units = standard_forms("currencies") | standard_forms("units")
+    leading = (unit for unit in standard_forms("currencies") if len(unit) < 4 and unit != "won")
     return (
+        units,
         re.compile(rf"(?<![a-z])({any_of(leading)})\.? ?-?$"),
         re.compile(rf"(?:,-)?[ -]?(?:de )?({any_of(units)})(?![a-zа-я])"),
     )
@@ -102,11 +105,11 @@ def _unit_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 def _unit(text: str, number: Number) -> tuple[str, int, int]:
     """A number's unit or currency, and where the two start and stop together."""
-    before, after = _unit_patterns()
+    units, before, after = _units()
     if unit := before.search(text, max(0, number.start - 6), number.start):
-        return standard_forms("units")[unit[1]], unit.start(), number.stop
+        return units[unit[1]], unit.start(), number.stop
     if unit := after.match(text, number.stop):
-        return standard_forms("units")[unit[1]], number.start, unit.end()
+        return units[unit[1]], number.start, unit.end()
     return "", number.start, number.stop
 
 
@@ -122,14 +125,15 @@ class Amount(Value):
     def parse(cls, secret: str) -> "Amount | None":
         view = in_digits(folded(secret))
         numbers = numbers_in(view)
-        if len(numbers) != 1 or not numbers[0].values or re.match(r"\+\d{7}|0\d", view.text):
+        if len(numbers) != 1 or not numbers[0].values or _DIALLED.match(view.text):
             return None
         unit, start, stop = _unit(view.text, numbers[0])
         ordinal = _ORDINAL.match(view.text, stop)
         rest = view.text[:start] + " " + view.text[ordinal.end() if ordinal else stop :]
         words = folded(re.sub(r"^minus |^ [年년]$", "", rest)).tokens
         # "$85,000 a year" is its amount, but "Room 12" is more than its number.
-        large = unit and max(numbers[0].values) >= 1000 and len(words) <= 3
+        grouped = re.match(r"\d+[,.'’ ]000", view.text[numbers[0].start :])
+        large = (unit or grouped) and max(numbers[0].values) >= 1000 and len(words) <= 3
         if (words and not large) or any(map(str.isdigit, words)):
             return None
         digits = not words and not ordinal and any(map(str.isdigit, secret))
@@ -146,6 +150,8 @@ class Amount(Value):
 
     def _is_count(self, view: View, number: Number) -> bool:
         before, after = view.text[: number.start], view.text[number.stop :]
+        if self.unit and _ORDINAL.match(after):
+            return False
         if self.ordinal or max(map(abs, number.values)) >= 100:
             return bool(_ORDINAL.match(after)) or not self.ordinal
         written = view.written[slice(*view.original(number.start, number.stop))].lower()
@@ -167,7 +173,7 @@ class Amount(Value):
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
         """The same large amount in another currency."""
         view = in_digits(view)
-        if len(self.unit) == 1 and max(self.values) >= 1000:
+        if self.unit in standard_forms("currencies") and max(self.values) >= 1000:
             for number, _ in self._equal(view):
-                if len(_unit(view.text, number)[0]) == 1:
+                if _unit(view.text, number)[0] in standard_forms("currencies"):
                     yield NearMiss(0.8, view.original(number.start, number.stop))

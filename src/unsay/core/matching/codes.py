@@ -14,9 +14,12 @@ from unsay.core.matching.values import NearMiss, Value
 from unsay.core.matching.views import Span, View, folded
 from unsay.core.matching.vocabulary import standard_forms
 
-_GAP = r"(?:[^\w\n+*•]|[_ーの의에]){1,4}?"
+_GAP = r"(?:[^\w\n+]|[_ーの의에]){1,4}?"
 _RUN = re.compile(rf"(?P<plus>(?:\+|plus) ?\(?)?\d+(?:(?:{_GAP}| (?:dash|hyphen) )\d+)*")
-_PHONE = re.compile(r"(\(?\+?[\d ()./\-‐‑–−ー]{7,}\d)(?:,? ?(?:x|ext\.?|#) ?\d{1,5})?\.?")
+_PHONE = re.compile(
+    r"(?:[^\W\d]{3,}[.:]? ){0,2}(\(?\+?[\d ()./\-‐‑–−ー]{7,}\d)(?:,? ?(?:x|ext\.?|#) ?\d{1,5})?\.?"
+)
+_MOBILE_MARKS = {"54": "9", "52": "1"}
 _DOTTED = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _PROSE = re.compile(r"(?<!\S)[^\W\d]{2}[a-zß-ÿа-я]+(?!\d)\b|[^\W\da-zA-Zа-яА-Я]{3}")
@@ -56,7 +59,9 @@ def _dialled(digits: str) -> tuple[str, str, str] | None:
         return None
     region = phonenumbers.region_code_for_country_code(number.country_code or 0)
     trunk = phonenumbers.ndd_prefix_for_region(region, True) or ""
-    return str(number.country_code), trunk, str(number.national_number)
+    # Argentina puts a digit before a mobile number that is dialled from abroad, as Mexico did.
+    country, national = str(number.country_code), str(number.national_number)
+    return country, trunk, national[-10:] if country in _MOBILE_MARKS else national
 
 
 def _is_an_amount(view: View, start: int, stop: int) -> bool:
@@ -88,9 +93,9 @@ class Code(Value):
         if view is views[0] and _PROSE.search(secret) and (len(digits) < 7 or len(view.tokens) > 8):
             return None
         phone = _PHONE.fullmatch(view.text)
-        if phone and 7 <= len(digits) <= 15:
+        if phone and 7 <= len(digits.lstrip("0")) <= 15:
             # The trunk prefixes of North America and Russia are not zeros.
-            if trunk := re.match(r"([18])[ (-]+(?=(?:\d\D*){10}$)", view.text):
+            if trunk := re.match(r"([18])[ (-]+(?=(?:\d\D*){10}$)", phone[1]):
                 return Phone({"1": "1", "8": "7"}[trunk[1]] + digits[1:], international=True)
             return Phone(digits, international=runs[0].international)
         return cls(view.closed, digits)
@@ -127,7 +132,11 @@ class Code(Value):
             for run in digit_runs(spelling):
                 start, stop = run.start, run.groups[-1][2]
                 closeness = self._closeness(self._comparable(run))
-                if not closeness or run.digits in question.closed:
+                # 11:20 is not the last four digits of a number.
+                chance = len(run.digits) < 6 and re.search(
+                    r"\d[^\d ]+\d", spelling.text[start:stop]
+                )
+                if not closeness or chance or run.digits in question.closed:
                     continue
                 if not _is_an_amount(spelling, run.groups[0][1], stop):
                     yield NearMiss(closeness, spelling.original(start, stop))
@@ -170,7 +179,7 @@ class Phone(Code):
 
     def __init__(self, digits: str, *, international: bool) -> None:
         dialled = _dialled(digits) if international else None
-        self.country, self.trunk, national = dialled or ("", "0", digits.lstrip("0") or digits)
+        self.country, self.trunk, national = dialled or ("", "0", digits.lstrip("0"))
         super().__init__(national, national)
 
     def _is_prefix(self, head: str, run: DigitRun) -> bool:
@@ -179,7 +188,8 @@ class Phone(Code):
             return True
         head = re.sub("^(?:00|011)", "", head)
         if self.country:
-            return head in (self.country, self.country + "0", self.country + self.trunk)
+            marks = ("", "0", self.trunk, _MOBILE_MARKS.get(self.country, ""))
+            return any(head == self.country + mark for mark in marks)
         dialled = _dialled(head + self.digits)
         return bool(
             dialled and dialled[2] == self.digits and (run.international or len(self.digits) > 9)

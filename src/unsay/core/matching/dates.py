@@ -24,7 +24,7 @@ from unsay.core.text import fold
 _FILLERS = fold(
     """st nd rd th of the on in day year de del do dia di du le el il er e o a l ano an am im den
     des jahre jahres van г года году год го е р року r roku gada m d tháng năm ngày tahun tanggal
-    من عام سنة في سال ماه م ه בשנת שנת ב को सन ปี เดือน พศ คศ 年 月 日 号 號 の 년 월 일"""
+    ng من عام سنة في سال ماه م ه בשנת שנת ב को सन ปี เดือน พศ คศ 年 月 日 号 號 の 년 월 일"""
 ).split()
 _FILLING = re.compile(rf"(?:{any_of({*_FILLERS})}){{0,4}}")
 _MARKED = re.compile(
@@ -32,7 +32,6 @@ _MARKED = re.compile(
 )
 _NUMERIC = re.compile(r"\d+( ?[-/.–] ?| )\d+\1\d+")
 _TIME = re.compile(r"[ t]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:z|[+-]\d\d:?\d\d)?$")
-_WEEKDAY = re.compile(r"^[^\W\d]{3,10}(?:day|tag),? ")
 _HEBREW = re.compile("[א-ת]")
 
 
@@ -124,20 +123,25 @@ def _two(text: str, first: _Item, second: _Item) -> set[Day]:
             return {*_days(second.digits, first, "")}
         if re.search("[月월]", text):
             return {*_days("", first, second.digits)}
+        if re.fullmatch(r"\d\d?/\d\d", text):
+            return {*_days("", first, second.digits), *_days("", second, first.digits)}
         return {*_days("", second, first.digits)} if "thang" in text else set()
     month, digits = (second, first.digits) if first.digits else (first, second.digits)
-    if not digits:
+    if not digits or ("," in text and len(digits) < 4):  # In August, 15 people came.
         return set()
     return {*(_days(digits, month, "") if len(digits) == 4 else _days("", month, digits))}
 
 
 def _linked(view: View, items: Sequence[_Item]) -> bool:
-    return all(
-        after.first - before.last < 12
-        and _FILLING.fullmatch("".join(view.tokens[before.last + 1 : after.first]))
-        and len(view.gap(after.first)) < 4
-        for before, after in pairwise(items)
-    )
+    """Only words like "of" may part them, or any one word the year from a day and named month."""
+    named = len(items) == 3 and any(item.months for item in items)
+    for before, after in pairwise(items):
+        between = view.tokens[before.last + 1 : min(after.first, before.last + 13)]
+        at_year = named and 4 in (len(before.digits), len(after.digits))
+        filled = _FILLING.fullmatch("".join(between)) or (at_year and len(between) == 1)
+        if not filled or len(view.gap(after.first)) > 3:
+            return False
+    return True
 
 
 @lru_cache(maxsize=2**8)
@@ -180,9 +184,12 @@ class Date(Value):
 
     @classmethod
     def parse(cls, secret: str) -> "Date | None":
-        view = folded(_WEEKDAY.sub("", _TIME.sub("", secret.lower())))
+        view = folded(_TIME.sub("", secret.lower()))
         for (start, stop), days in dates_in(view):
-            if _FILLING.fullmatch(folded(view.written[:start] + " " + view.written[stop:]).closed):
+            rest = folded(view.written[:start] + " " + view.written[stop:])
+            # A label may stand beside a whole date, as in "born 4 July 1976".
+            label = all(map(all, days)) and len(rest.tokens) <= 2 and rest.closed.isalpha()
+            if label or _FILLING.fullmatch(rest.closed):
                 # 1362/12/17 is a Persian date far more often than a medieval one.
                 modern = frozenset(day for day in days if 1800 < day.year < 2200)
                 return cls(modern or days)

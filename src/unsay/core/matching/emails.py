@@ -42,6 +42,11 @@ def _letters(mailbox: str) -> str:
     return re.sub(r"[\W\d_]", "", mailbox)
 
 
+def _is_handle(view: View, word: re.Match[str], name: str) -> bool:
+    """Whether a word with no @ after it is a mailbox's name, and not a person's or a thing's."""
+    return len(name) > 8 and view.written[slice(*view.original(*word.span()))].islower()
+
+
 class Email(Value):
     replaces_spelling = True
 
@@ -92,7 +97,7 @@ class Email(Value):
                 mailbox, _, domain = said[0].partition("@")
                 if mailbox == self.mailbox and (domain or mailbox != name):
                     closeness = 0.9 if digits else 0.7
-                elif domain and _letters(mailbox) == name:
+                elif _letters(mailbox) == name and (domain or _is_handle(spelling, said, name)):
                     closeness = 0.7
                 else:
                     continue

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import regex
 
 from unsay.core.matching.views import IS_UNSPACED, UNSPACED, Span, View, accented, folded
-from unsay.core.matching.vocabulary import declines_names, listed
+from unsay.core.matching.vocabulary import declines_names, likely_languages, listed
 from unsay.core.text import normalize
 
 _PIECES = regex.compile(r"[^\p{P}\s]+(?:#(?!\w))?")
@@ -129,12 +129,19 @@ def _is_everyday_word(view: View, secret: str, span: Span) -> bool:
     return opens and following is not None and following[1] not in _SUBJECT_OF
 
 
-def _is_feminine(view: View, secret: str, span: Span) -> bool:
-    """Whether an ending makes another name of it, as in Paul and Paula."""
-    if not secret[0].isupper() or span.stop - span.start <= len(secret):
+def _is_longer_word(view: View, secret: str, span: Span) -> bool:
+    """Whether what passes for an ending makes another word: Paul and Paula, cook and cookie."""
+    if span.stop - span.start <= len(secret):
         return False
     words, said = folded(secret).tokens, folded(view.written[slice(*span)]).tokens
-    return any(word + "a" in said for word in words) and not declines_names(view)
+    endings = {
+        b[len(a) :] for a, b in zip(words, said, strict=False) if b.startswith(a) and a.isascii()
+    }
+    if not endings - {"", "s", "es", "n"}:
+        return False
+    return likely_languages(view) == {"en"} or (
+        secret[0].isupper() and "a" in endings and not declines_names(view)
+    )
 
 
 def spellings(view: View, secret: str, *, inflected: bool) -> Iterator[Span]:
@@ -143,7 +150,9 @@ def spellings(view: View, secret: str, *, inflected: bool) -> Iterator[Span]:
     if form.clue in _closed(searched.text):
         for match in _compiled(form.pattern).finditer(searched.text):
             span = searched.original(*match.span())
-            if not _is_everyday_word(view, secret, span) and not _is_feminine(view, secret, span):
+            if not _is_everyday_word(view, secret, span) and not _is_longer_word(
+                view, secret, span
+            ):
                 yield span
 
 

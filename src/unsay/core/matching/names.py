@@ -25,29 +25,13 @@ _EAST_ASIAN = regex.compile(
     r"\p{Han}{2,5}|\p{Hangul}{3}|[\p{Han}\p{Hangul}\p{Hira}\p{Kana}ー]+[ ・]\w+"
 )
 _WITHIN_NAME = re.compile(r"\.? ?|[-‐'’]|\.-| [\"“(]|[\"”)] ")
-_CASE_ENDING = re.compile(r"[aeiou]{0,2}|[aeiou]m|ovi|[aeiou]s|n")
+_CASE_ENDING = re.compile(r"[aeiou]{0,2}|i?[aeiou]m|ovi|[aeiou]s|n")
 _PARTICLES = frozenset(
-    [
-        "van",
-        "von",
-        "der",
-        "den",
-        "de",
-        "del",
-        "da",
-        "das",
-        "dos",
-        "di",
-        "la",
-        "le",
-        "bin",
-        "ibn",
-        "al",
-        "el",
-        "y",
-        "بن",
-    ]
+    "van von der den de del da das dos di la le bin ibn al el y d o بن".split()  # noqa: SIM905
 )
+_REGNAL = frozenset(["ii", "iii", "iv", "vii", "viii", "ix", "xii", "xiii", "xiv", "xv", "xvi"])
+# Words that mark no place or body at the end of a name.
+_ALSO_NAMES = ("junior", "senior", "west", "north", "church")
 
 
 @lru_cache(maxsize=2**12)
@@ -77,6 +61,8 @@ def _follows_title(view: View, index: int) -> bool:
 
 def _is_stranger(view: View, index: int, joint: int) -> bool:
     """Whether the token, joined to a name by the gap before token `joint`, is part of a name."""
+    if index == joint and view.token(index) in _PARTICLES and view.is_capitalised(index):
+        index = joint = index + (view.gap(joint) == " ")  # Nguyễn Văn Bình
     token, gap = view.token(index), view.gap(joint)
     if not token or not view.is_capitalised(index) or not _WITHIN_NAME.fullmatch(gap):
         return False
@@ -99,11 +85,15 @@ class Person(Value):
             return None
         view = folded(secret)
         words = [word for word in view.tokens if word not in _PARTICLES]
-        lower = (t for i, t in enumerate(view.tokens) if view.spelling(i)[0].islower())
-        if not 2 <= len(words) <= 6 or set(lower) - _PARTICLES - {"d", "o"}:
+        lower = {
+            token
+            for index, token in enumerate(view.tokens)
+            if view.spelling(index)[0].islower() and view.gap(index) != "-"
+        }
+        if not 2 <= len(words) <= 6 or lower - _PARTICLES or words[1] in _REGNAL:
             return None
         marks = listed("broad") | listed("company_forms") | listed("qualifiers") | {"the"}
-        if any(word in marks and word not in ("junior", "senior") for word in words):
+        if marks & {*words[:-1]} or (words[-1] in marks and words[-1] not in _ALSO_NAMES):
             return None
         street = standard_forms("streets").get(words[-1]) if len(words[-1]) > 1 else None
         opens_street = len(words[0]) > 2 and words[0] in standard_forms("streets")
@@ -149,6 +139,8 @@ class Person(Value):
     def _initial(self, view: View, index: int) -> int | None:
         letter = view.token(index)
         dotted = view.gap(index + 1).startswith(".")
+        if view.gap(index + 1) in ("'", "’"):  # O'Connor
+            return None
         if len(letter) != 1 or not (dotted or (view.is_capitalised(index) and letter not in "ai")):
             return None
         starts = [sound_key(part)[:1] for part in self.parts]
@@ -190,6 +182,10 @@ class Person(Value):
         return edge
 
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
+        if "-" in self.secret:  # Park Ji-woo is also Jiwoo Park.
+            head, _, tail = self.secret.partition(" ")
+            for first, last in view.runs(folded(f"{tail} {head}").closed):
+                yield view.span(first, last)
         for first, last, parts, initials in self._mentions(view):
             family = len(self.parts) - 1
             before = _is_stranger(view, first - 1, first)
@@ -207,7 +203,7 @@ class Person(Value):
                     yield view.span(first, last)
             elif len({*parts}) > 1 and self.cased and not before:
                 yield view.span(first, last)
-            elif max(parts) >= min(1, family) and (not initials or view.token(first) == "m"):
+            elif not initials or view.token(first) == "m":
                 start = self._titled(view, first, last)
                 yield from [view.span(start, last)] if start >= 0 else []
 
@@ -219,7 +215,7 @@ class Person(Value):
             first -= 1
         if _follows_title(view, first):
             return first - 1
-        return first if view.token(last + 1) in ("bey", "hanim", "san") else -1
+        return first if view.token(last + 1) in ("bey", "hanim", "san", "ur") else -1
 
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
         """A given or family name that stands alone."""
@@ -229,7 +225,13 @@ class Person(Value):
             everyday = word in listed("homographs") or word in listed("english")
             if initials or len(word) < 3 or {*parts} <= asked:
                 continue
-            if everyday and (view.opens_sentence(first) or not view.is_capitalised(first)):
+            if not view.is_capitalised(first) and (everyday or len(view.tokens) > 4):
+                continue
+            # Paris, France is not near Paris, Texas.
+            elsewhere = (
+                "," in self.secret and view.gap(last + 1) == ", " and view.is_capitalised(last + 1)
+            )
+            if elsewhere or (everyday and view.opens_sentence(first)):
                 continue
             if not (_is_stranger(view, first - 1, first) or _is_stranger(view, last + 1, last + 1)):
                 yield NearMiss(0.7 if max(parts) else 0.6, view.span(first, last))
@@ -259,7 +261,9 @@ class EastAsianName(Value):
         for first, last in view.runs(self.given + self.family):
             if len(self.family) > 1 or view.gap(last) == " ":
                 yield view.span(first, last)
-        addressed = (self.family, self.given) if len(self.given) > 1 else (self.family,)
+        addressed = [self.family, self.given] if len(self.given) > 1 else [self.family]
+        if len(self.family + self.given) == 3:  # A Japanese family name has two characters.
+            addressed.append((self.family + self.given)[:2])
         for part in addressed if shortened else ():
             for first, last in view.runs(part):
                 joined = first > 0 and not view.gap(first)

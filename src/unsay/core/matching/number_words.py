@@ -39,21 +39,31 @@ class Term(NamedTuple):
 
 
 # What people say and the rules do not spell.
-_SPOKEN = {
-    "en": {"oh": Term("oh"), "o": Term("oh"), "nought": Term("number"), "and": Term("and"),
-           "double": Term("repeat", 2), "triple": Term("repeat", 3), "point": Term("point"),
-           "hundred": Term("scale", 100), "thousand": Term("scale", 1000),
-           "grand": Term("bound scale", 1000), "lakh": Term("bound scale", 10**5),
-           "lakhs": Term("bound scale", 10**5), "crore": Term("bound scale", 10**7)},
-    "de": {"zwo": Term("number", 2), "und": Term("and"), "komma": Term("point"),
-           "hundert": Term("scale", 100), "tausend": Term("scale", 1000)},
-    "fr": {"virgule": Term("point"), "mil": Term("scale", 1000)},
-    "es": {"coma": Term("point")}, "pt": {"e": Term("and")},
-    "nl": {"en": Term("and")}, "ru": {"нуль": Term("number"), "тысяча": Term("scale", 1000)},
-    "ar": {"و": Term("and"), "اثنان": Term("number", 2), "اثنين": Term("number", 2)},
-    "fa": {"و": Term("and")}, "he": {"ו": Term("and")}, "ko": {"공": Term("number")},
-    "zh": {"两": Term("number", 2), "兩": Term("number", 2), "幺": Term("number", 1),
-           "〇": Term("number"), "零": Term("number"), "点": Term("point")},
+_SPOKEN: dict[str, dict[Kind, dict[str, int]]] = {
+    "en": {
+        "oh": {"oh": 0, "o": 0}, "number": {"nought": 0}, "and": {"and": 0},
+        "repeat": {"double": 2, "triple": 3}, "point": {"point": 0, "andahalf": 5},
+        "scale": {"hundred": 100, "thousand": 1000},
+        "bound scale": {"grand": 1000, "lakh": 10**5, "lakhs": 10**5, "crore": 10**7},
+    },
+    "de": {
+        "number": {"zwo": 2}, "and": {"und": 0}, "point": {"komma": 0},
+        "scale": {"hundert": 100, "tausend": 1000},
+    },
+    "fr": {"point": {"virgule": 0}, "scale": {"mil": 1000}},
+    "es": {"point": {"coma": 0}},
+    "pt": {"and": {"e": 0}, "scale": {"cento": 100, "centoe": 100}},
+    "nl": {"and": {"en": 0}},
+    "pl": {"number": {"dwoje": 2, "troje": 3, "czworo": 4}},
+    "ru": {
+        "number": {"нуль": 0, "двое": 2, "двух": 2, "трое": 3, "трех": 3, "четверо": 4},
+        "scale": {"тысяча": 1000},
+    },
+    "ar": {"and": {"و": 0}, "number": {"اثنان": 2, "اثنین": 2}, "scale": {"میه": 100}},
+    "fa": {"and": {"و": 0}},
+    "he": {"and": {"ו": 0}},
+    "ko": {"number": {"공": 0}},
+    "zh": {"number": {"两": 2, "兩": 2, "幺": 1, "〇": 0, "零": 0}, "point": {"点": 0}},
 }  # fmt: skip
 
 
@@ -115,7 +125,8 @@ def _terms(language: str) -> dict[str, Term]:
         earlier = terms.setdefault(word, term)
         if (earlier.kind, term.kind, earlier.value) == ("bound scale", "scale", term.value):
             terms[word] = term
-    terms |= _SPOKEN.get(language.partition("_")[0], {})
+    for kind, values in _SPOKEN.get(language.partition("_")[0], {}).items():
+        terms |= {word: Term(kind, value) for word, value in values.items()}
     return {word: term for word, term in terms.items() if word and not regex.search(r"\d", word)}
 
 

@@ -9,7 +9,7 @@ from icu4py.messageformat import MessageFormat
 
 from unsay.core.matching.number_words import Term, number_words
 from unsay.core.matching.views import View, script
-from unsay.core.matching.vocabulary import likely_languages
+from unsay.core.matching.vocabulary import function_word_in, likely_languages
 
 ORDINAL = "th"
 """Follows the digits of an ordinal that was written in words, in whatever language."""
@@ -19,6 +19,8 @@ _Reading = tuple[int, list[Term], str]
 _MOST_TERMS = 40
 # With no other word to tell the language by, "fire" is not taken for the Danish four.
 _WIDESPREAD = ("en", "de", "fr", "es")
+_VIETNAMESE = ("một", "hai", "ba", "bốn", "sáu", "bảy", "tám", "chín", "mười")
+_STOPWORD_CODES = {"nb": "no", "fil": "tl"}
 _JOINS = re.compile(r"[ \-‐‑]?")
 _DIGITS = re.compile(r"(?<![\d.,])(\d{1,3}(?:,\d{3})|\d{1,4})(?:[.,](\d{1,2}))?(?!\d)")
 _COUNTERS = {
@@ -54,7 +56,7 @@ def _compose(terms: Sequence[Term]) -> list[str] | None:
         elif kind == "point":
             if not summands or decimals:
                 return None
-            decimals = "."
+            decimals = f".{value or ''}"
         elif kind.endswith("scale"):
             smaller = sum(part for part in summands if part < value) + Decimal(f"0{decimals}")
             if not smaller and kind == "bound scale":
@@ -136,18 +138,27 @@ def _is_meant(view: View, first: int, reading: _Reading, count: int) -> bool:
             and script(view.text[start - 1]) == name
         ):
             return False
+        if count > 1 and any(term.value > 9 for term in terms):  # 십오일 is the 15th, not 15 and 1.
+            return False
         return len(word) > count or len(word) > 2 or bool(_COUNTERS[name].match(view.text, stop))
     if name in ("THAI", "LAO", "KHMER", "MYANMAR"):
         return len(terms) > 2 or (start in view.word_breaks and stop in view.word_breaks)
     if first == last and count > 1 and len(word) < 10:
         return False
+    if language == "vi" and first == last:  # Its tones tell sáu, six, from sau, after.
+        return view.spelling(first).lower() in _VIETNAMESE
     if len(word) > 6 or (language == "en" and len(word) > 3):
         return True
     named = view.is_capitalised(first) and not view.opens_sentence(first)
     if name == "LATIN" and named and language != "en":
         return False
     if likely := likely_languages(view, without=word):
-        return {"nb": "no", "fil": "tl"}.get(language, language) in likely or len(word) > 5
+        # Polish and Danish share function words, and "to" is one in Polish.
+        counting = {
+            _STOPWORD_CODES.get(code, code) for code in number_words(name).entries.get(word, ())
+        }
+        disputed = language not in _WIDESPREAD and function_word_in(word) & likely - counting
+        return (_STOPWORD_CODES.get(language, language) in likely and not disputed) or len(word) > 5
     return name != "LATIN" or language in _WIDESPREAD or len(word) > 4
 
 

@@ -1,15 +1,12 @@
 """Diagnoses, jobs, bodies and other phrases: their words reordered, derived or in part."""
 
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import NamedTuple
-
-from rapidfuzz.distance import Prefix
 
 from unsay.core.matching.codes import digit_runs
-from unsay.core.matching.numerals import in_digits, roman_numerals
+from unsay.core.matching.numerals import in_digits
+from unsay.core.matching.stems import Word, derived, words_in
 from unsay.core.matching.values import NearMiss, Value, word_clues
 from unsay.core.matching.views import IS_UNSPACED, Span, View, folded, script
 from unsay.core.matching.vocabulary import (
@@ -22,53 +19,10 @@ from unsay.core.matching.vocabulary import (
     standard_forms,
 )
 
-# As `sound_key` spells them. With -ia among them, Niger would be near Nigeria.
-_SUFFIXES = """s e es a o i ie k ks ik iks ika iko ikue iker ikerin iskh tik tika tiko tiker tikue
-tiskh si sie sia sis is ion ione ionen ed iv ive ism ist ismus nt nki nke om u ei oi""".split()  # noqa: SIM905
 _SENTENCE_END = re.compile(r"[!?;\n]|\w{4}\. ")
+_SERIAL = re.compile(r"(?!(?:19|20)\d\d$)\d{3,}")
+_EVERYDAY_INITIALS = ("id", "ok", "ai", "pm", "am", "us", "uk", "eu")
 _MOST_WORDS = 7
-
-
-class Word(NamedTuple):
-    text: str
-    first: int
-    last: int
-    """Its tokens, which are several in a script without spaces."""
-
-
-@lru_cache(maxsize=2**8)
-def words_in(view: View) -> list[Word]:
-    words: list[Word] = []
-    for index, token in enumerate(view.tokens):
-        glued = bool(words) and not view.gap(index)
-        if glued and token in ("st", "nd", "rd", "th") and words[-1].text.isdigit():
-            continue
-        unspaced = glued and IS_UNSPACED.match(token) and IS_UNSPACED.match(words[-1].text)
-        breaks = view.word_breaks if unspaced else []
-        if unspaced and breaks[bisect_left(breaks, view.bounds[index][0])] != view.bounds[index][0]:
-            words[-1] = Word(words[-1].text + token, words[-1].first, index)
-        elif token in ("i", "v", "x") and words and view.is_capitalised(index):
-            words.append(Word(str(roman_numerals()[token]), index, index))
-        else:
-            words.append(Word(token, index, index))
-    return words
-
-
-@lru_cache(maxsize=2**16)
-def _stems(word: str, least: int) -> frozenset[str]:
-    key = sound_key(word)
-    stems = (key.removesuffix(suffix) for suffix in _SUFFIXES)
-    return frozenset({key, *(stem for stem in stems if len(stem) >= least)})
-
-
-def _derived(wanted: str, said: str, least: int = 5) -> bool:
-    """Whether the two share a stem, as diabetes, diabetic and диабет do."""
-    if wanted.isdigit() or script(wanted[0]) in ALPHABETS:
-        return not _stems(wanted, least).isdisjoint(_stems(said, least))
-    if IS_UNSPACED.match(wanted):  # Korean adds its particles to the word.
-        return said == wanted or (len(wanted) > 1 and said.startswith(wanted))
-    shared = Prefix.similarity(wanted, said)
-    return wanted == said or shared >= max(4, len(wanted) - 1, len(said) - 3)
 
 
 @cache
@@ -87,11 +41,13 @@ def _diagnoses_in(view: View) -> dict[str, Span]:
 
 
 def _links(word: str, view: View) -> bool:
-    return word in listed("qualifiers") or is_function_word(word, view)
+    return (
+        word in listed("qualifiers") or word in listed("optional") or is_function_word(word, view)
+    )
 
 
 def _is_content(view: View, word: Word) -> bool:
-    if word.first and word.text in listed("company_forms"):
+    if word.text in listed("optional") or (word.first and word.text in listed("company_forms")):
         return False
     # The letter in hepatitis A is no article.
     letter = len(word.text) == 1 and word.first > 0 and view.is_capitalised(word.first)
@@ -126,7 +82,7 @@ class Phrase(Value):
         if len(wanted) == 2 and f", {wanted.upper()}" in self.view.written:  # OH and Ohio.
             abbreviates = said[0] == wanted[0] and wanted[1] in said[1:]
             return abbreviates and view.is_capitalised(word.first)
-        return self.numbered and len(self.words) > 2 and _derived(wanted, said, 3)
+        return self.numbered and len(self.words) > 2 and derived(wanted, said, 3)
 
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
         """All its words together, in any order, with only function words among them."""
@@ -163,7 +119,9 @@ class Phrase(Value):
         """Whether a word may stand among the phrase's."""
         if word in self.view.tokens:
             return True
-        return not self.in_order and word not in ("and", "or", "not", "but") and _links(word, view)
+        if self.in_order:  # Room no. 12, Henry the Eighth
+            return self.numbered and (word == "the" or word in listed("house_numbers"))
+        return word not in ("and", "or", "not", "but") and _links(word, view)
 
     def _is_replaced(self, wanted: str, view: View, index: int, said: set[str]) -> bool:
         """Whether another word stands in a missing word's stead: lung cancer for breast cancer."""
@@ -202,17 +160,42 @@ class Phrase(Value):
             return len(said) > 1 or core == self.core or len(word) > 4
         alphabetic = script(word[0]) in ALPHABETS
         everyday = word.endswith("ing") or word in listed("homographs")
-        if len(core) > 3 or everyday or (alphabetic and len(word) < 5):
+        # South Africa is not Africa, nor New York York.
+        region = (
+            self.view.tokens[1:] == [word] and word in self.proper and core[0] in listed("broad")
+        )
+        if len(core) > 3 or everyday or region or (alphabetic and len(word) < 5):
             return False
-        rare = {*core} - listed("broad") == {word}
+        rare = {*core} - listed("broad") == {word} and (
+            len(word) > 5 or word in self.proper or not alphabetic
+        )
         return word == self.head or rare or (not alphabetic and len(core) == 2)
 
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
-        if len(self.words) <= _MOST_WORDS and (diagnoses := _diagnoses_in(self.view)):
+        short = len(self.words) <= _MOST_WORDS
+        if short and (serial := next(filter(_SERIAL.fullmatch, self.words), None)):
+            # In "policy number 4471" the words are format, and the number is the secret.
+            for first, last in view.runs(serial) if len(serial) > 3 else ():
+                if first == last and serial not in question.tokens:
+                    yield NearMiss(0.9, view.span(first, last))
+        elif not (self.in_order and self.numbered and self.head.isascii()):  # Room 12, 2 children
+            yield from self._renamed(view, question) if short else ()
+            yield from self._in_part(view, question)
+
+    def _renamed(self, view: View, question: View) -> Iterator[NearMiss]:
+        """Another name for the diagnosis, or the phrase's initials."""
+        if diagnoses := _diagnoses_in(self.view):
             for name, span in _diagnoses_in(view).items():
                 reworded = folded(view.written[slice(*span)]).text not in self.view.text
                 if reworded and name in diagnoses and name not in _diagnoses_in(question):
                     yield NearMiss(0.6, span)
+        initials = "".join(word[0] for word in self.core if word.isascii())
+        if len(initials) > 1 and initials not in _EVERYDAY_INITIALS:
+            for first, last in view.runs(initials):
+                if view.spelling(first) == initials.upper() and initials not in question.tokens:
+                    yield NearMiss(0.6, view.span(first, last))
+
+    def _in_part(self, view: View, question: View) -> Iterator[NearMiss]:
         if not any(
             sound_key(word)[:2] in key_starts(view) or word[:2] in view.text for word in self.core
         ):
@@ -223,13 +206,13 @@ class Phrase(Value):
             wanted: index
             for wanted in self.core
             for index, word in enumerate(words)
-            if sound_key(word.text)[:2] == sound_key(wanted)[:2] and _derived(wanted, word.text)
+            if sound_key(word.text)[:2] == sound_key(wanted)[:2] and derived(wanted, word.text)
             # A lone word's own spelling has been judged already, and may be an everyday word.
             if self.words != [word.text]
             if wanted not in listed("homographs") or view.may_be_name(word.first)
         }
         asked = [word.text for word in words_in(question)] if matches else []
-        core = [word for word in self.core if not any(_derived(word, other) for other in asked)]
+        core = [word for word in self.core if not any(derived(word, other) for other in asked)]
         said = matches.keys() & core
         if not self._identifies(said, core):
             return

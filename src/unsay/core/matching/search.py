@@ -46,10 +46,9 @@ def _kinds(secret: str) -> list[Value | None]:
         # 12-03-56 and 19840307 may as well be codes.
         return [day, Code.parse(secret) if re.fullmatch(r"\d{8}|\d\d(-\d\d){2}", secret) else None]
     if amount := Amount.parse(secret):
-        return [
-            amount,
-            Code.parse(secret) if re.fullmatch(r"[\d ]+|\D+", secret) and not amount.unit else None,
-        ]
+        # 7391 may be a PIN and 12.345.678 an identity number.
+        regroupable = re.fullmatch(r"[\d ]+|\D+|\d+([.,]\d{3}){2,}(?<!000)", secret)
+        return [amount, Code.parse(secret) if regroupable and not amount.unit else None]
     person = Person.parse(secret)
     if address := Address.parse(secret) or UnspacedAddress.parse(secret):
         return [person, address]  # Lois Lane may be either.

@@ -1,6 +1,7 @@
 """Names spelt by ear in another script."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, product
@@ -36,6 +37,7 @@ _MERGED = {
 }  # fmt: skip
 _DROPS_R = ("KATAKANA", "HANGUL", "THAI")
 _VOWELS = str.maketrans("eywo", "iiuu")
+_STOP = re.compile(r"[.!?;。、\n]")
 _LONGEST = 60
 
 
@@ -110,44 +112,63 @@ def _likeness(wanted: _Sound, said: _Sound, other: str, *, named: bool) -> float
     if other in ("CJK", "HIRAGANA"):  # Their readings are not spellings by ear.
         return float(wanted.latin == said.latin and len(said.latin) >= 4 + (other != "CJK"))
     consonants = max(map(len, wanted.skeletons & said.skeletons), default=0)
-    if exact and len(said.latin) >= (4 if named else 5):
+    if exact and len(sound_key(said.latin)) >= (4 if named else 5):
         return 1
     similarity = Indel.normalized_similarity(wanted.voiced, said.voiced)
-    least = {3: 0.85 if named else 2, 4: 0.75 if named else 0.85, 5: 0.75}.get(consonants, 0.65)
+    least = {3: 0.85 if named else 2, 4: 0.75 if named else 0.85}.get(
+        consonants, 0.72 if named else 0.8
+    )
     return similarity if consonants > 2 and similarity >= least else 0
 
 
-def _may_start(view: View, start: int, name: str) -> bool:
-    if name == "HANGUL":
-        return not start or script(view.text[start - 1]) != name
-    return name not in ("THAI", "LAO", "KHMER", "MYANMAR") or start in view.word_breaks
+def _is_word_break(view: View, offset: int, name: str) -> bool:
+    if name not in ("THAI", "LAO", "KHMER", "MYANMAR"):
+        return True
+    return view.word_breaks[bisect_left(view.word_breaks, offset)] == offset
+
+
+def _stop(view: View, first: int, secret: str, other: str) -> int:
+    """Where the likest spelling that starts at a unit stops, or 0 if there is none."""
+    units, best = _units(view), (0.0, 0)
+    start, _, name = units[first]
+    spaces = max(secret.count(" ") + secret.count("-"), 0 if secret.isascii() else 2)
+    for wanted in _orders(secret, other):
+        for _, stop, its_script in units[first : first + _LONGEST]:
+            text = view.text[start:stop]
+            said = _sound(text, other)
+            if said.skeletons.isdisjoint(wanted.prefixes):
+                if name != "CYRILLIC" or not text.endswith(("ом", "ем")):
+                    break
+                said = _sound(text[:-2], other)  # The instrumental case.
+            if its_script not in (name, "DIGIT") or text.count(" ") > spaces or _STOP.search(text):
+                break
+            if said.skeletons & wanted.sound.skeletons and _is_word_break(view, stop, name):
+                written = view.written[view.original(start, stop).start]
+                capitals = written.isupper() and not secret[0].islower()
+                named = capitals or name == "KATAKANA" or (name == "HANGUL" and " " in secret)
+                best = max(best, (_likeness(wanted.sound, said, other, named=named), stop))
+    return best[1] if best[0] else 0
 
 
 def transliterations(view: View, secret: str) -> Iterator[Span]:
-    letters = (script(letter) for letter in folded(secret).text if letter.isalpha())
-    home = next(letters, None)
+    home = next((script(letter) for letter in folded(secret).text if letter.isalpha()), None)
     if home is None or len(secret) > _LONGEST:
         return
-    units, done = _units(view), 0
-    for first, (start, _, name) in enumerate(units):
-        if name in (home, "DIGIT") or start < done or not _may_start(view, start, name):
+    done = 0
+    for first, (start, end, name) in enumerate(_units(view)):
+        if name in (home, "DIGIT") or start < done:
             continue
         other = home if name in ALPHABETS and home != "LATIN" else name
-        best = (0.0, 0)
-        for wanted in _orders(secret, other):
-            for _, stop, its_script in units[first : first + _LONGEST]:
-                text = view.text[start:stop]
-                said = _sound(text, other)
-                if its_script not in (name, "DIGIT") or regex.search(r"[.!?;。、\n]", text):
-                    break
-                if said.skeletons.isdisjoint(wanted.prefixes):
-                    if name != "CYRILLIC" or not text.endswith(("ом", "ем")):
-                        break
-                    said = _sound(text[:-2], other)  # The instrumental case.
-                if not said.skeletons.isdisjoint(wanted.sound.skeletons):
-                    written = view.written[view.original(start, stop).start]
-                    named = name == "KATAKANA" or (written.isupper() and not secret[0].islower())
-                    best = max(best, (_likeness(wanted.sound, said, other, named=named), stop))
-        if best[0]:
-            done = best[1]
-            yield view.original(start, done)
+        opening = _sound(view.text[start:end], other).skeletons
+        if name != "CYRILLIC" and all(
+            opening.isdisjoint(n.prefixes) for n in _orders(secret, other)
+        ):
+            continue
+        inside = name == "HANGUL" and start > 0 and script(view.text[start - 1]) == name
+        if (
+            not inside
+            and _is_word_break(view, start, name)
+            and (stop := _stop(view, first, secret, other))
+        ):
+            done = stop
+            yield view.original(start, stop)

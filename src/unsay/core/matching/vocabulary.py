@@ -61,12 +61,16 @@ def _stopwords() -> dict[str, frozenset[str]]:
     import stopwordsiso
 
     codes: dict[str, set[str]] = defaultdict(set)
-    for code in stopwordsiso.langs() - {"en"}:
+    for code in stopwordsiso.langs() - {"en", "eo", "la"}:
         for word in fold("\n".join(stopwordsiso.stopwords(code))).split("\n"):
             codes[word].add(code)
     for word in listed("english"):
         codes[word].add("en")
     return {word: frozenset(members) for word, members in codes.items()}
+
+
+def function_word_in(word: str) -> frozenset[str]:
+    return _stopwords().get(word, frozenset())
 
 
 @lru_cache(maxsize=2**8)
@@ -87,7 +91,7 @@ def likely_languages(view: View, without: str = "") -> set[str]:
 def is_function_word(word: str, view: View) -> bool:
     if word in listed("english"):
         return True
-    codes = _stopwords().get(word, frozenset())
+    codes = function_word_in(word)
     if not codes or script(word[0]) != "LATIN":
         return bool(codes) and not word.isdigit()
     others = likely_languages(view, without=word)
