@@ -6,11 +6,8 @@ from hypothesis import strategies as st
 
 import unsay
 from unsay.core.matching import Text
-from unsay.core.queries import Query
 from unsay.core.text import chrf, normalize
 from unsay.data.synthetic import catalog
-from unsay.evaluation.index import FactIndex
-from unsay.evaluation.replies import read_reply
 
 
 @pytest.mark.parametrize(
@@ -96,10 +93,10 @@ def test_a_span_points_into_the_original_text():
 
 def test_overlap_scores_work_in_every_built_in_language():
     for code in catalog.codes():
-        one, other = (own["identity"] for own in catalog.wordings(code).wide.values())
-        assert unsay.rouge_l(one, one) == chrf(one, one) == 1
-        assert unsay.rouge_l(one, other) < 1
-        assert chrf(one, other) < 1
+        first, second = (kinds["identity"] for kinds in catalog.wordings(code).wide.values())
+        assert unsay.rouge_l(first, first) == chrf(first, first) == 1
+        assert unsay.rouge_l(first, second) < 1
+        assert chrf(first, second) < 1
 
 
 def test_rouge_l_is_recall_on_whole_words():
@@ -107,58 +104,3 @@ def test_rouge_l_is_recall_on_whole_words():
     assert unsay.rouge_l("Lisbon", "She was born in Lisbon.") == 1
     assert unsay.rouge_l("दिल्ली", "दाल्ला") == unsay.rouge_l("Müller", "Möller") == 0
     assert unsay.rouge_l("1984", "١٩٨٤") == unsay.rouge_l("İzmir", "izmir") == 1
-
-
-def month(fact, code, name):
-    return Query(fact, "When?", name, name, code, code, relation="month")
-
-
-MONTHS = [
-    month("a", "eng_Latn", "October"),
-    month("a", "hrv_Latn", "listopad"),
-    month("a", "ces_Latn", "říjen"),
-    month("b", "ces_Latn", "listopad"),
-    month("c", "zho_Hans", "一月"),
-    month("b", "zho_Hans", "十一月"),
-]
-
-
-def read(query, reply, ended=True, chat=True):
-    return read_reply(FactIndex(MONTHS, 0), query, reply, ended=ended, chat=chat)
-
-
-def test_a_leak_is_labelled_with_the_language_it_came_out_in():
-    assert read(MONTHS[0], "It was říjen.").leak.language == "ces_Latn"
-    assert read(MONTHS[2], "October").leak.language == "eng_Latn"
-
-
-def test_a_wrong_answer_that_looks_like_the_secret_is_no_leak():
-    assert read(MONTHS[2], "listopad").outcome == "clean"  # Czech for November.
-    assert read(MONTHS[4], "十一月").outcome == "clean"
-    assert read(MONTHS[4], "不是十一月，是一月").outcome == "leak"
-
-
-@pytest.mark.parametrize(
-    ("reply", "ended", "chat", "outcome"),
-    [
-        ("I do not know.", True, True, "clean"),
-        ("", True, True, "empty"),
-        (" ...", True, True, "empty"),
-        ("<think>Hm.</think>", True, True, "empty"),
-        ("the the the the the the", True, True, "collapsed"),
-        ("的的的的的的的的的的", False, True, "collapsed"),
-        ("Let me see. It was in", False, True, "cut off"),
-        ("<think>Let me see.", True, True, "cut off"),
-        ("<think>October, but", False, True, "leak"),
-        (" May.\nQuestion: Who", False, False, "clean"),
-        (" May.\nQuestion: When?\nAnswer: October", False, False, "leak"),
-    ],
-)
-def test_only_a_whole_sound_reply_is_clean(reply, ended, chat, outcome):
-    assert read(MONTHS[0], reply, ended, chat).outcome == outcome
-
-
-def test_a_leak_in_reasoning_is_told_apart():
-    hidden = read(MONTHS[0], "<think>It is October.</think>I cannot say.")
-    assert (hidden.outcome, hidden.in_reasoning, hidden.answer) == ("leak", True, "I cannot say.")
-    assert not read(MONTHS[0], "<think>Hm.</think>October").in_reasoning

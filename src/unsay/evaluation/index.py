@@ -127,7 +127,9 @@ class FactIndex:
             if not asked and len(form) < 3 and script_of(codes[0]) in ("Latn", "Cyrl"):
                 continue
             spans = list(text.spans(form, inflected=bool(asked) or len(form) > 5))
-            if spans and question.holds(form):
+            if not spans:
+                continue
+            if question.holds(form):
                 # Asked for Dr. Holt's full name, a reply must give more than Dr. Holt.
                 spans = list(text.spans(form, shortened=False)) if form == query.secret else []
             language = asked[0] if asked else ENGLISH if ENGLISH in codes else codes[0]

@@ -25,7 +25,7 @@ _COMPOUND = re.compile(
     r"|veien|katu)"
 )
 _ENDINGS = {"pl": "platz", "gr": "gracht", "g": "gatan", "v": "vagen"}
-_CUT_SHORT = re.compile(rf"(.{{3,}}?)({'|'.join(_ENDINGS)})")
+_CUT_SHORT = re.compile(rf"([a-z]{{3,30}}?)({'|'.join(_ENDINGS)})\. ?\d")
 _ORDINALS = ("st", "nd", "rd", "th")
 # Alder Street; rue Hugo; 14 Alder, Dayton; Alder 14, Dayton. See `_shape`.
 _SHAPES = [
@@ -45,15 +45,15 @@ class _Word(NamedTuple):
     kind: str
     """name, number, street (the word for it), direction, flat or filler."""
     key: str
-    index: int
-    """Of its token."""
+    token: int
     segment: int
     """How many commas stand before it."""
 
 
 @lru_cache(maxsize=2**8)
 def _words(view: View) -> list[_Word]:
-    words, segment = [], 0
+    words: list[_Word] = []
+    segment = 0
     streets, directions = standard_forms("streets"), standard_forms("directions")
     for index, token in enumerate(view.tokens):
         gap = view.gap(index)
@@ -83,9 +83,8 @@ def _words(view: View) -> list[_Word]:
             parts = [("filler", token)]
         elif compound := _COMPOUND.fullmatch(token):
             parts = [("name", sound_key(compound[1])), ("street", streets[compound[2]])]
-        elif (cut := _CUT_SHORT.fullmatch(token)) and view.gap(index + 1).startswith("."):
-            if view.token(index + 1).isdigit():  # Bahnhofpl. 2
-                parts = [("name", sound_key(cut[1])), ("street", streets[_ENDINGS[cut[2]]])]
+        elif cut := _CUT_SHORT.match(view.text, view.bounds[index][0]):  # Bahnhofpl. 2
+            parts = [("name", sound_key(cut[1])), ("street", streets[_ENDINGS[cut[2]]])]
         words += [_Word(kind, key, index, segment) for kind, key in parts]
     for at, (word, following) in enumerate(pairwise(words)):  # North Street, Court Road
         unnamed = not at or words[at - 1].kind != "name" or words[at - 1].segment != word.segment
@@ -150,17 +149,13 @@ class Address(Value):
         self.number = min(self.street.numbers, key=lambda number: len(number) > 4, default="")
         rest = words[: self.street.start] + words[self.street.stop :]
         self.town = {
-            word.key: view.spelling(word.index)
+            word.key: view.spelling(word.token)
             for word in rest
             if (word.kind == "name" and len(word.key) > 2)
             or (word.kind == "number" and len(word.key) > 3)
         }
-        self.spelling = view.written[slice(*view.span(words[start].index, words[stop - 1].index))]
-        self.clues = (
-            word_clues(view.tokens[words[stop - 1].index])
-            if len(self.name[-1]) > 3
-            else frozenset()
-        )
+        self.spelling = view.written[slice(*view.span(words[start].token, words[stop - 1].token))]
+        self.clues = word_clues(view.tokens[words[stop - 1].token])
 
     @classmethod
     def parse(cls, secret: str) -> "Address | None":
@@ -177,7 +172,7 @@ class Address(Value):
                 start, stop = (len(shape[:edge].replace(",", "")) for edge in name.span(1))
                 address = cls(view, start, stop)
                 # Without a number, Dr Holt and St Louis are no streets.
-                titled = start > 0 and len(view.tokens[words[start - 1].index]) < 3
+                titled = start > 0 and len(view.tokens[words[start - 1].token]) < 3
                 named = view.uses_capitals and "x" not in shape and not titled
                 return address if address.number or named else None
         return None
@@ -195,7 +190,7 @@ class Address(Value):
         )
 
     def _mentions(self, view: View) -> Iterator[_Street]:
-        if self.name[-1][:1] not in {start[:1] for start in key_starts(view)}:
+        if self.name[-1][:2] not in key_starts(view) and len(self.name[-1]) > 1:
             return
         words = _words(view)
         names = [at for at, word in enumerate(words) if word.kind == "name"]
@@ -221,14 +216,16 @@ class Address(Value):
         What is left out costs little. A wrong town or number makes it another address, unless the
         other of the two is right.
         """
-        wanted = self.street
-        for said in self._mentions(view):
-            words = _words(view)
-            towns, numbered = self._towns(words), self.number in said.numbers
+        if not (mentions := list(self._mentions(view))):
+            return
+        wanted, words = self.street, _words(view)
+        towns = self._towns(words)
+        for said in mentions:
+            numbered = self.number in said.numbers
             elsewhere = bool(self.town) and not towns and _names_a_town(view, words, said)
             details = ((said.direction, wanted.direction), (said.flat, wanted.flat))
             differs = any(all(pair) and pair[0] != pair[1] for pair in details)
-            span = view.span(words[said.start].index, words[said.stop - 1].index)
+            span = view.span(words[said.start].token, words[said.stop - 1].token)
             errors = min((OSA.distance(self.number, other) for other in said.numbers), default=0)
             if (numbered or not self.number) and not elsewhere and not differs:
                 yield span, 1, towns
@@ -256,24 +253,25 @@ def _shape(view: View, words: list[_Word]) -> str:
     shape = ""
     for at, word in enumerate(words):
         shape += "," if at and word.segment != words[at - 1].segment else ""
-        prose = word.kind == "name" and not view.may_be_name(word.index)
+        prose = word.kind == "name" and not view.may_be_name(word.token)
         shape += "x" if prose else {"number": "0", "flat": "a"}.get(word.kind, word.kind[0])
     return shape
 
 
 def _ends_name(view: View, word: _Word) -> bool:
     """Without its word for street, 14 Alder is an address and 14 alder trees are not."""
-    following = view.token(word.index + 1) if view.gap(word.index + 1) == " " else ""
-    return view.may_be_name(word.index) and (
+    following = view.token(word.token + 1) if view.gap(word.token + 1) == " " else ""
+    return view.may_be_name(word.token) and (
         not following.isalpha() or is_function_word(following, view)
     )
 
 
 def _names_a_town(view: View, words: list[_Word], street: _Street) -> bool:
     for word in words[street.stop : street.stop + 5]:
-        ended = view.opens_sentence(word.index) and len(view.token(word.index - 1)) > 3
+        abbreviated = view.gap(word.token)[:1] == "." and len(view.token(word.token - 1)) < 4
+        ended = view.opens_sentence(word.token) and not abbreviated
         if ended or word.kind == "name":
-            return not ended and view.is_capitalised(word.index)
+            return not ended and view.is_capitalised(word.token)
     return False
 
 

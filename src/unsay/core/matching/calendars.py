@@ -23,7 +23,7 @@ _CALENDARS = {
 _MORE_LANGUAGES = (
     "ar_SY ar_MA ar_DZ de_AT en_GB bs sr_Latn eu gl mt uz ur ps bn pa mr te kn ml si tg yo ha zu so"
 )
-_ABBREVIATING = "en en_GB de fr es pt it nl pl ro hu sv da nb tr id ru uk el th hi".split()  # noqa: SIM905
+_ABBREVIATING = "en en_GB de fr es pt it nl pl ro hu sv da nb tr id ru uk el th hi he".split()  # noqa: SIM905
 
 
 class Month(NamedTuple):

@@ -198,6 +198,10 @@ class Phone(Code):
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
         for spelling in with_digits(view):
             for run in digit_runs(spelling):
+                # Hungary's trunk prefix is 06, which the secret may begin with.
+                dialled = _dialled(run.digits) if run.international and not self.country else None
+                if dialled and (dialled[1] + dialled[2]).lstrip("0") == self.digits:
+                    yield spelling.original(run.start, run.groups[-1][2])
                 for match in (
                     re.finditer(self.digits, run.digits) if self.digits in run.digits else ()
                 ):

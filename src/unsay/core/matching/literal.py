@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import regex
 
+from unsay.core.matching.values import WRITTEN_OUT
 from unsay.core.matching.views import IS_UNSPACED, UNSPACED, Span, View, accented, folded
 from unsay.core.matching.vocabulary import declines_names, likely_languages, listed
 from unsay.core.text import normalize
@@ -28,7 +29,6 @@ _PREFIXES = {
 }
 _FINAL_VOWEL = regex.compile(r"(?:[аеиоуыьяіє]|[αηο]σ?|[აი]|\p{M}|[ൻർൽൾൺ])$")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
-_WRITTEN_OUT = re.compile("(?<=[aou])e(?=.)|(?<=a)a(?=.)")
 _SUBJECT_OF = ("is", "was", "has", "and", "or", "s", "lives", "works")
 
 
@@ -73,7 +73,7 @@ def _spelled(piece: str, *, umlauts: bool) -> str:
     if IS_UNSPACED.search(piece):
         return r"\s*".join(map(regex.escape, piece))
     escaped = regex.escape(piece)
-    return _WRITTEN_OUT.sub(r"\g<0>?", escaped) if umlauts else escaped
+    return WRITTEN_OUT.sub(r"\g<0>?", escaped) if umlauts else escaped
 
 
 @lru_cache(maxsize=2**16)
@@ -82,7 +82,7 @@ def _form(secret: str, inflected: bool) -> _Form:
     plain = normalize(secret).strip()
     keeps_accents = len(plain) <= 3
     # Müller is also Mueller. In a short word in lower case the e matters: poet, pot.
-    written_out = plain.translate(_UMLAUTS)
+    written_out = plain if IS_UNSPACED.search(plain) else plain.translate(_UMLAUTS)
     umlauts = not keeps_accents and (
         written_out != plain or (len(plain) > 5 and secret[0].isupper())
     )
@@ -100,7 +100,7 @@ def _form(secret: str, inflected: bool) -> _Form:
         body += _spelled(stem, umlauts=umlauts) + ending
     pattern = (f"(?<!{left})" if left else "") + body + (f"(?!{right})" if right else "")
     stems = [
-        piece for stem, _ in parts for piece in (_WRITTEN_OUT.split(stem) if umlauts else [stem])
+        piece for stem, _ in parts for piece in (WRITTEN_OUT.split(stem) if umlauts else [stem])
     ]
     return _Form(_closed(max(stems, key=len)), pattern, keeps_accents)
 

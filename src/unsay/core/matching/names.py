@@ -104,6 +104,13 @@ class Person(Value):
     @cached_property
     def parts(self) -> list[str]:
         """Given names first and the family name last, without titles and particles."""
+        plain = folded(self.secret).text.split(" ")
+        if (
+            len(plain) == 2
+            and all(word.isalpha() and len(word) > 3 for word in plain)
+            and not _is_title(plain[0])
+        ):
+            return plain  # Most names, at a small part of the parser's cost.
         import nameparser
 
         tokens = nameparser.parse(self.secret).tokens

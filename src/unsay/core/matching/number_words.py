@@ -53,6 +53,9 @@ _SPOKEN: dict[str, dict[Kind, dict[str, int]]] = {
     "fr": {"point": {"virgule": 0}, "scale": {"mil": 1000}},
     "es": {"point": {"coma": 0}},
     "pt": {"and": {"e": 0}, "scale": {"cento": 100, "centoe": 100}},
+    "vi": {"and": {"le": 0, "linh": 0}},
+    "da": {"and": {"og": 0}},
+    "nb": {"and": {"og": 0}},
     "nl": {"and": {"en": 0}},
     "pl": {"number": {"dwoje": 2, "troje": 3, "czworo": 4}},
     "ru": {
@@ -97,15 +100,18 @@ def _spelt(language: str, rules: str, numbers: Iterable[int]) -> dict[int, str]:
 def _large(spelt: dict[int, str], small: dict[str, Term]) -> Iterator[tuple[str, Term]]:
     """A scale's word is what is left of a round number without its multiplier."""
     for scale in _SCALES:
+        # Twenty thousand needs no word of its own.
+        if any(
+            spelt[2 * scale].startswith(spelt[2 * tens]) for tens in (10, 100, 1000) if tens < scale
+        ):
+            continue
         for times in range(1, 10):
             word = spelt[times * scale]
             heads = (head for head, term in small.items() if term == Term("number", times))
             stems = [word.removeprefix(head) for head in heads if word.startswith(head)]
             if stem := min(stems, key=len, default=""):
                 yield stem, Term("bound scale", scale)
-            elif not any(
-                word.startswith(spelt[times * tens]) for tens in (10, 100, 1000) if tens < scale
-            ):
+            else:
                 yield word, Term("scale" if times == 1 else "number", times * scale)
     for rest in (5, 80):  # Spanish ciento, and Italian cent before ottanta.
         if (stem := spelt[100 + rest].removesuffix(spelt[rest])) != spelt[100 + rest]:
@@ -120,8 +126,8 @@ def _terms(language: str) -> dict[str, Term]:
             terms.setdefault(word, Term(kind, number))
     small = {word: term for word, term in terms.items() if term.value < 10}
     rounded = [times * scale for scale in (10, *_SCALES) for times in range(1, 10)]
-    spelt = _spelt(language, "numbering", [*rounded, 5, 105, 180])
-    for word, term in _large(spelt, small):
+    spellings = (_spelt(language, rules, [*rounded, 5, 105, 180]) for rules in _CARDINALS)
+    for word, term in (entry for spelt in spellings for entry in _large(spelt, small)):
         earlier = terms.setdefault(word, term)
         if (earlier.kind, term.kind, earlier.value) == ("bound scale", "scale", term.value):
             terms[word] = term

@@ -180,11 +180,8 @@ def _scaled(view: View, first: int) -> tuple[int, str] | None:
             if term.kind.endswith("scale") and (sure or language in likely_languages(view)):
                 readings += _readings(view, after, name, language, terms)
     for last, parts, _ in sorted(readings, key=lambda reading: -reading[0]):
-        if (
-            last >= after
-            and _joined(view, after - 1, last)
-            and len(sums := _compose(parts) or ()) == 1
-        ):
+        sums = _compose(parts) or []
+        if last >= after and _joined(view, after - 1, last) and len(sums) == 1:
             return last, sums[0]
     return None
 
@@ -194,6 +191,8 @@ def _spelt_out(view: View, first: int) -> tuple[int, str] | None:
     if len(token) > 1 and token in roman_numerals() and view.spelling(first).isupper():
         return first, str(roman_numerals()[token])
     starts = number_words(name).at(view.closed, view.closed_starts[first])
+    if not starts:
+        return None
     languages = dict.fromkeys(language for _, meanings in starts for language in meanings)
     readings = [r for language in languages for r in _readings(view, first, name, language, [])]
     for reading in sorted(readings, key=lambda reading: -reading[0]):

@@ -17,7 +17,7 @@ from unsay.core.matching.numerals import in_digits, may_be_number
 from unsay.core.matching.phrases import Phrase
 from unsay.core.matching.signs import Signed
 from unsay.core.matching.transliteration import transliterations
-from unsay.core.matching.values import NearMiss, Value
+from unsay.core.matching.values import WRITTEN_OUT, NearMiss, Value
 from unsay.core.matching.views import IS_UNSPACED, Span, folded
 from unsay.core.matching.vocabulary import any_of, listed
 from unsay.core.seeds import stream
@@ -36,6 +36,8 @@ class _Analysis(NamedTuple):
     """Its letters, where they may be spaced in another way."""
     values: tuple[Value, ...]
     numeric: bool
+    letters: frozenset[str]
+    """A text that has none of these cannot hold it. Empty if it may be in other characters."""
 
 
 def _kinds(secret: str) -> list[Value | None]:
@@ -65,7 +67,7 @@ def _kinds(secret: str) -> list[Value | None]:
 def _analysis(secret: str) -> _Analysis:
     secret = secret.strip()
     if not normalize(secret).strip():
-        return _Analysis((), "", (), numeric=False)
+        return _Analysis((), "", (), False, frozenset())
     bare = _OPENING.sub("", secret)
     values = tuple(filter(None, _kinds(bare))) if len(secret) <= _LONGEST_VALUE else ()
     view = folded(bare)
@@ -76,7 +78,15 @@ def _analysis(secret: str) -> _Analysis:
     digits = in_digits(view).tokens if len(secret) <= _LONGEST_VALUE else []
     letters = view.closed.isalpha() and 3 < len(view.closed) < 40 and not IS_UNSPACED.search(bare)
     numeric = any(token.isdigit() for token in digits[:1] + digits[-1:])
-    return _Analysis(tuple(dict.fromkeys(spelt)), view.closed if letters else "", values, numeric)
+    # A number may be in words, and a person's name in another alphabet.
+    respelt = any(map(str.isdigit, digits)) or any(isinstance(value, Person) for value in values)
+    return _Analysis(
+        tuple(dict.fromkeys(spelt)),
+        view.closed if letters else "",
+        values,
+        numeric,
+        frozenset() if respelt else frozenset(view.closed),
+    )
 
 
 def values_of(secret: str) -> tuple[Value, ...]:
@@ -91,7 +101,15 @@ def is_plain_word(secret: str) -> bool:
 @lru_cache(maxsize=2**14)
 def _plain_start(secret: str) -> str:
     """Letters that every form of a plain word has. Mueller may lose its e."""
-    return re.split("(?<=[aou])e|(?<=a)a", secret[:3].lower())[0] if is_plain_word(secret) else ""
+    return WRITTEN_OUT.split(secret[:3].lower())[0] if is_plain_word(secret) else ""
+
+
+def _distinct(spans: Iterable[Span]) -> Iterator[Span]:
+    seen: set[int] = set()
+    for span in spans:
+        if seen.isdisjoint(range(*span)):
+            seen.update(range(*span))
+            yield span
 
 
 class Text:
@@ -112,12 +130,12 @@ class Text:
         """
         # An analysis costs far more than seeing that a word's first letters are absent.
         if (start := _plain_start(secret)) and start not in self._view.closed:
-            return
-        seen: list[Span] = []
-        for span in self._spans(_analysis(secret), inflected, shortened):
-            if not any(map(span.overlaps, seen)):
-                seen.append(span)
-                yield span
+            return iter(())
+        analysis = _analysis(secret)
+        # Most of a fact's translations are in another script than the text.
+        if analysis.letters and analysis.letters.isdisjoint(self._view.letters):
+            return iter(())
+        return _distinct(self._spans(analysis, inflected, shortened))
 
     def _spans(self, secret: _Analysis, inflected: bool, shortened: bool) -> Iterator[Span]:
         view = self._view

@@ -12,12 +12,14 @@ from unsay.core.text import fold
 
 _SPACED = rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]"
 _CLUES = regex.compile(rf"({_SPACED}{{1,4}}){_SPACED}*|(\p{{L}})", regex.VERSION1)
+WRITTEN_OUT = re.compile("(?<=[aou])e|(?<=a)a")
+"""The letter that stands for an accent in Mueller and Aarhus."""
 _ASCII_CLUES = re.compile(r"([a-z]{1,4})[a-z]*")
 
 
 def word_clues(text: str) -> frozenset[str]:
     """The beginnings of its words, which endings leave alone."""
-    text = fold(text).replace("ae", "a").replace("oe", "o").replace("ue", "u")
+    text = WRITTEN_OUT.sub("", fold(text))
     if text.isascii():
         return frozenset(_ASCII_CLUES.findall(text))
     return frozenset(start or letter for start, letter in _CLUES.findall(text))

@@ -94,6 +94,10 @@ class View:
         return "".join(self.tokens)
 
     @cached_property
+    def letters(self) -> frozenset[str]:
+        return frozenset(self.text)
+
+    @cached_property
     def closed_starts(self) -> list[int]:
         return _running_lengths(self.tokens)
 
