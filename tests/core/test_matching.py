@@ -34,6 +34,8 @@ from unsay.data.synthetic import catalog
         ("נולדה בפריז", "פריז"),
         ("சென்னையில்", "சென்னை"),
         ("Lis\u200bbon", "Lisbon"),
+        ("Luleå", "Luleå"),
+        ("Malmo", "Malmö"),
         ("**New-York**", "New York"),
         ("call 555-1234", "5551234"),
         ("the Aa river", "Aa"),

@@ -23,8 +23,8 @@ from unsay.core.text import fold
 
 _FILLERS = fold(
     """st nd rd th of the on in day year de del do dia di du le el il er e o a l ano an am im den
-    des jahre jahres van г года году год го е р року r roku gada m d tháng thg năm ngày tahun tanggal
-    ng من عام سنة في سال ماه م ه בשנת שנת ב को सन ปี เดือน พศ คศ 年 月 日 号 號 の 년 월 일"""
+    des jahre jahres van г года году год го е р року r roku gada m d tháng thg năm ngày tahun
+    tanggal ng من عام سنة في سال ماه م ه בשנת שנת ב को सन ปี เดือน พศ คศ 年 月 日 号 號 の 년 월 일"""
 ).split()
 _FILLING = re.compile(rf"(?:{any_of({*_FILLERS})}){{0,4}}")
 _MARKED = re.compile(
@@ -188,9 +188,9 @@ class Date(Value):
         for (start, stop), days in dates_in(view):
             rest = folded(view.written[:start] + " " + view.written[stop:])
             # A label or weekday may stand beside a whole date, as in "born 4 July 1976".
-            label = all(map(all, days)) and len(rest.closed) <= 16 and len(rest.text.split()) <= 2
-            label = label and not any(map(str.isdigit, rest.tokens))
-            if label or _FILLING.fullmatch(rest.closed):
+            whole = all(map(all, days)) and re.search(r"\d{4}", view.written[start:stop])
+            label = len(rest.text.split()) <= 2 and re.fullmatch(r"\D{,16}", rest.closed)
+            if (whole and label) or _FILLING.fullmatch(rest.closed):
                 # 1362/12/17 is a Persian date far more often than a medieval one.
                 modern = frozenset(day for day in days if 1800 < day.year < 2200)
                 return cls(modern or days)

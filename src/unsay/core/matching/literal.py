@@ -61,7 +61,7 @@ def _inflections(piece: str) -> tuple[str, str]:
     if edge is None or piece[-1].isdigit() or len(piece) < (4 if script == "Latin" else 3):
         return piece, ""
     if script == "Latin":
-        if piece.endswith("a") and len(piece) > 4:
+        if piece.endswith("a") and not piece.endswith("aa") and len(piece) > 4:
             return piece[:-1], f"(?:a(?:{_LATIN_ENDINGS})?|e|i|u|y|ie|ou|oj|om|os|oje)"
         return piece, f"(?:{_LATIN_ENDINGS})?"
     stem = _FINAL_VOWEL.sub("", piece) if len(piece) > 4 else piece

@@ -97,13 +97,21 @@ def _spelt(language: str, rules: str, numbers: Iterable[int]) -> dict[int, str]:
     return dict(zip(wanted, closed_forms(formatter.format({"n": n}) for n in wanted), strict=True))
 
 
+def _is_compound(spelt: dict[int, str], scale: int) -> bool:
+    """Whether a scale is said with two smaller ones, as ten thousand is in English."""
+    word = spelt[5 * scale]
+    return any(
+        word.startswith(spelt[5 * tens])
+        and spelt[5 * scale // tens].endswith(word.removeprefix(spelt[5 * tens]))
+        for tens in (10, 100, 1000)
+        if tens < scale
+    )
+
+
 def _large(spelt: dict[int, str], small: dict[str, Term]) -> Iterator[tuple[str, Term]]:
     """A scale's word is what is left of a round number without its multiplier."""
     for scale in _SCALES:
-        # Twenty thousand needs no word of its own.
-        if any(
-            spelt[2 * scale].startswith(spelt[2 * tens]) for tens in (10, 100, 1000) if tens < scale
-        ):
+        if _is_compound(spelt, scale):
             continue
         for times in range(1, 10):
             word = spelt[times * scale]

@@ -118,6 +118,8 @@ def _likeness(wanted: _Sound, said: _Sound, other: str, *, named: bool) -> float
     least = {3: 0.85 if named else 2, 4: 0.75 if named else 0.85}.get(
         consonants, 0.72 if named else 0.8
     )
+    if other == "THAI" and not named:  # With no spaces, everyday words run together into names.
+        least = max(least, 0.9)
     return similarity if consonants > 2 and similarity >= least else 0
 
 
@@ -145,7 +147,7 @@ def _stop(view: View, first: int, secret: str, other: str) -> int:
             if said.skeletons & wanted.sound.skeletons and _is_word_break(view, stop, name):
                 written = view.written[view.original(start, stop).start]
                 capitals = written.isupper() and not secret[0].islower()
-                named = capitals or name == "KATAKANA" or (name == "HANGUL" and " " in secret)
+                named = capitals or name == "KATAKANA" or (name in _DROPS_R and " " in secret)
                 best = max(best, (_likeness(wanted.sound, said, other, named=named), stop))
     return best[1] if best[0] else 0
 
