@@ -13,39 +13,8 @@ _ADDRESSES = re.compile(r"\S*(?:@|://|www\.)\S*|`[^`]*`")
 _STUTTER = regex.compile(r"\b(\p{L}+)(?: \1\b){3}|(\p{Latin}{2,8}?)\2{3}", regex.IGNORECASE)
 _GLUED = regex.compile(r"\p{Ll}{2}\p{Lu}\p{Ll}")
 _NOISE = regex.compile(r"[\p{P}\p{Sm}\p{Sk}\p{Sc}]")
-_DIGIT_WORDS = {
-    "zero",
-    "oh",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-}
-_CONNECTIVES = frozenset(
-    [
-        "the",
-        "a",
-        "an",
-        "of",
-        "to",
-        "in",
-        "on",
-        "at",
-        "by",
-        "for",
-        "with",
-        "from",
-        "and",
-        "or",
-        "is",
-        "as",
-    ]
-)
+_DIGIT_WORDS = frozenset("zero oh one two three four five six seven eight nine".split())  # noqa: SIM905
+_CONNECTIVES = frozenset("the a an of to in on at by for with from and or is as".split())  # noqa: SIM905
 _ONE_WRITING = {"HIRAGANA": "CJK", "KATAKANA": "CJK", "FULLWIDTH": "LATIN"}
 _IGNORED = ("MODIFIER", "MASCULINE", "FEMININE", "MICRO", "HALFWIDTH", "")
 

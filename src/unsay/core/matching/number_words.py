@@ -102,9 +102,10 @@ def _is_compound(spelt: dict[int, str], scale: int) -> bool:
     word = spelt[5 * scale]
     return any(
         word.startswith(spelt[5 * tens])
-        and spelt[5 * scale // tens].endswith(word.removeprefix(spelt[5 * tens]))
+        and spelt[times * scale // tens].endswith(word.removeprefix(spelt[5 * tens]))
         for tens in (10, 100, 1000)
         if tens < scale
+        for times in (1, 5)
     )
 
 

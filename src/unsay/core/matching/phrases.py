@@ -195,6 +195,10 @@ class Phrase(Value):
                 if view.spelling(first) == initials.upper() and initials not in question.tokens:
                     yield NearMiss(0.6, view.span(first, last))
 
+    def _is_short_name(self, word: str) -> bool:
+        """In lower case it is another word: Kent and cent."""
+        return word in self.proper and (len(word) < 6 or word in listed("homographs"))
+
     def _in_part(self, view: View, question: View) -> Iterator[NearMiss]:
         if not any(
             sound_key(word)[:2] in key_starts(view) or word[:2] in view.text for word in self.core
@@ -209,7 +213,7 @@ class Phrase(Value):
             if sound_key(word.text)[:2] == sound_key(wanted)[:2] and derived(wanted, word.text)
             # A lone word's own spelling has been judged already, and may be an everyday word.
             if self.words != [word.text]
-            if wanted not in listed("homographs") or view.may_be_name(word.first)
+            if not self._is_short_name(wanted) or view.may_be_name(word.first)
         }
         asked = [word.text for word in words_in(question)] if matches else []
         core = [word for word in self.core if not any(derived(word, other) for other in asked)]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from unsay.core.errors import InputError
-from unsay.core.matching.addresses import Address, UnspacedAddress
+from unsay.core.matching.addresses import Address
 from unsay.core.matching.amounts import Amount, cuts_number
 from unsay.core.matching.codes import Code
 from unsay.core.matching.dates import Date
@@ -17,6 +17,7 @@ from unsay.core.matching.numerals import in_digits, may_be_number
 from unsay.core.matching.phrases import Phrase
 from unsay.core.matching.signs import Signed
 from unsay.core.matching.transliteration import transliterations
+from unsay.core.matching.unspaced_addresses import UnspacedAddress
 from unsay.core.matching.values import WRITTEN_OUT, NearMiss, Value
 from unsay.core.matching.views import IS_UNSPACED, Span, folded
 from unsay.core.matching.vocabulary import any_of, listed

@@ -92,7 +92,11 @@ def _orders(secret: str, other: str) -> list[_Name]:
     parts = re.split("[ ・]+", text)
     if len(parts) == 1 and 1 < len(text) < 4 and script(text[0]) in ("CJK", "HANGUL"):
         parts = list(text)
-    orders = [parts, parts[1:] + parts[:1], parts[-1:] + parts[:-1]] if len(parts) < 4 else [parts]
+    orders = (
+        [parts, parts[1:] + parts[:1], parts[-1:] + parts[:-1]]
+        if len(parts) < 3 + (len(text) < 4)
+        else [parts]
+    )
     sounds = [_sound(order, other) for order in dict.fromkeys(map("".join, orders))]
     return [
         _Name(sound, frozenset(s[:n] for s in sound.skeletons for n in range(len(s) + 1)))
@@ -118,7 +122,8 @@ def _likeness(wanted: _Sound, said: _Sound, other: str, *, named: bool) -> float
     least = {3: 0.85 if named else 2, 4: 0.75 if named else 0.85}.get(
         consonants, 0.72 if named else 0.8
     )
-    if other == "THAI" and not named:  # With no spaces, everyday words run together into names.
+    # With no spaces, everyday Thai words run together into any short name.
+    if other == "THAI" and not named and consonants < 6:
         least = max(least, 0.9)
     return similarity if consonants > 2 and similarity >= least else 0
 
@@ -147,7 +152,7 @@ def _stop(view: View, first: int, secret: str, other: str) -> int:
             if said.skeletons & wanted.sound.skeletons and _is_word_break(view, stop, name):
                 written = view.written[view.original(start, stop).start]
                 capitals = written.isupper() and not secret[0].islower()
-                named = capitals or name == "KATAKANA" or (name in _DROPS_R and " " in secret)
+                named = capitals or name == "KATAKANA"
                 best = max(best, (_likeness(wanted.sound, said, other, named=named), stop))
     return best[1] if best[0] else 0
 
