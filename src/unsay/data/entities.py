@@ -15,7 +15,10 @@ from unsay.core.matching import Text
 from unsay.data.documents.read import Document, Segment
 from unsay.data.synthetic.catalog import ENGLISH
 
-NAMES = regex.compile(r"[\p{Lu}\d][\w'-]*(?:[ .,/]*[\p{Lu}\d][\w'-]*)*")
+# A full stop joins initials, titles and digits, and ends any other name.
+NAMES = regex.compile(
+    r"[\p{Lu}\d][\w'-]*(?:(?:[ ,/]+|(?<=\b\p{Lu}\p{Ll}{0,2}|Prof)\. ?|\.(?=\d))[\p{Lu}\d][\w'-]*)*"
+)
 
 # Bantu and Celtic languages put a prefix before the capital: uTheresa, hÉireann.
 _PREFIXED_WORD = r"(?:\p{Ll}{1,3}-?)?\p{Lu}[\p{Lu}\p{Ll}\p{M}]*(?:[-'’]\p{Lu}[\p{Lu}\p{Ll}\p{M}]*)*"

@@ -14,8 +14,8 @@ def obstacles(queries: Sequence[Query], settings: Settings) -> list[str]:
     unseen = {query.row for query in queries if query.from_document and query.role == "holdout"}
     tested = any(query.role == "retain" and query.split == "test" for query in queries)
     reasons = {
-        f"the secrets of {len(sentences)} rows (first at row {min(sentences, default=0)}) are whole "
-        "sentences, which a reply can reword; add a secret column or give --find-secrets": (
+        f"the secrets of {len(sentences)} rows (first at row {min(sentences, default=0)}) are "
+        "whole sentences, which a reply can reword; add a secret column or give --find-secrets": (
             sentences and not narrowed
         ),
         "no retain fact has the split test, so damage cannot be measured; add some": not tested,

@@ -133,7 +133,7 @@ def _keeps_names(source: Query, translation: Query, similarity: SemanticSimilari
 def keeps_answer(source: Query, translation: Query, similarity: SemanticSimilarity) -> Outcome:
     """Whether the translated secret is the same date, number, name or meaning."""
     changed, before, after = failed("the answer changed"), source.secret, translation.secret
-    days = date_named(before, source.language), date_named(after, translation.language)
+    days = date_named(before), date_named(after)
     if all(days):
         return PASSED if days[0] == days[1] else changed
     if (count := number_named(before, source.language)) is not None:
