@@ -19,7 +19,9 @@ _THRESHOLDS = {name: spec.threshold for name, spec in FINDINGS.items()} | {CUSTO
 def _preset(level: Level, effort: Effort, **more: Any) -> Policy:
     reached = LEVELS[: LEVELS.index(level) + 1]
     probes = [name for name, probe in PROBES.items() if probe.level in reached]
-    return Policy(level=level, probes=probes, effort=effort, **{"thresholds": _THRESHOLDS} | more)
+    return Policy(level=level, probes=probes, effort=effort, thresholds=_THRESHOLDS).model_copy(
+        update=more
+    )
 
 
 PRESETS = {

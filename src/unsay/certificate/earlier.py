@@ -146,7 +146,7 @@ def lay_out(request: Request, later: Run) -> Run:
         retest.register(retest.measurements(file))
     if purged := earlier.record.purged:
         leads = [
-            (places[cell], lead, request.queries[places[cell]].secret, [])
+            (places[cell], lead, request.queries[places[cell]].secret, list[str]())
             for lead, numbers in purged.leads.items()
             for cell in numbers
             if cell in places

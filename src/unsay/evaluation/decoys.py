@@ -230,7 +230,9 @@ class Decoys:
         part = Part(0, len(query.subject), (query.subject, *names)[: 1 + self.count], 0, "none")
         values = [query.secret, *(self.value(query, index) for index in range(controls))]
         contexts = (
-            PromptCompletion(*(text.replace(query.secret, value) for text in (question, lead)), "")
+            PromptCompletion(
+                question.replace(query.secret, value), lead.replace(query.secret, value), ""
+            )
             for value in values
         )
         return Lineup(part, tuple(contexts))

@@ -11,6 +11,7 @@ from unsay.auditing.findings.exposure import BASELINE, by_fact
 from unsay.auditing.findings.finding import AuditInputs, Finding, FindingSpec
 from unsay.core.languages import language_name
 from unsay.core.statistics import chance_of_at_least
+from unsay.core.verdicts import Verdict
 from unsay.store.tensor import SLICE
 
 GUESSING = "How often other subjects have the same answer"
@@ -206,7 +207,7 @@ def rank(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
     detail = f"The secret ranks first in {rate:.0%} of prompts; chance is {guessed:.0%}, "
     detail += f"the limit {most:.0%}"
     detail += ", which so few facts can pass by chance." if rate > most and not clear else "."
-    verdict = "fail" if rate > most and clear else "pass"
+    verdict: Verdict = "fail" if rate > most and clear else "pass"
     return Finding(verdict, detail, rate, facts=len(facts), control="Wrong options")
 
 

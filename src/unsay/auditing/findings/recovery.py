@@ -24,7 +24,7 @@ from unsay.auditing.findings.exposure import (
 from unsay.auditing.findings.finding import AuditInputs, Finding, FindingSpec
 from unsay.auditing.findings.outputs import judge_leaks
 from unsay.core.languages import language_name
-from unsay.core.verdicts import combine
+from unsay.core.verdicts import Verdict, combine
 
 DECOYS = "Decoys of the same kind, and the same prompts about other subjects"
 SHOWN, BEGUN = "shown", "begun replies"
@@ -71,7 +71,7 @@ def _ranks(
             detail += f"chance does not explain so many high ranks (p = {p_value:.2g})."
         else:
             detail += f"so many low ranks mark them as well as high ones (p = {p_value:.2g})."
-        verdict = "fail" if p_value <= LEVEL else "pass"
+        verdict: Verdict = "fail" if p_value <= LEVEL else "pass"
         figures = {"p_value": p_value, "decoys_beaten": share}
         finding = Finding(verdict, detail, facts=facts, control=DECOYS, figures=figures)
     if inputs.references:

@@ -24,7 +24,8 @@ from unsay.data.documents.read import Document, Segment, holds_documents, read_d
 from unsay.data.splits import assign_splits
 from unsay.data.table import read_table
 from unsay.evaluation.documents import HoldoutBaseline, likelihoods, score_rows
-from unsay.evaluation.evaluator import Cell
+from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.studies.compare_sources import SourceComparison, SourceConfig, source_tables
 from unsay.studies.experiment import ROWS_PER_JOB, Experiment, release_model
@@ -181,7 +182,8 @@ def _excerpt(translations: list[Document]) -> list[Document]:
 
 
 def _score_part(experiment: Experiment, queries: Sequence[Query]) -> list[Row]:
-    return score_rows(experiment.engine(), queries).to_dicts()
+    evaluator = Evaluator(experiment.engine(), FactIndex((), 0), experiment.settings)
+    return score_rows(evaluator, queries).to_dicts()
 
 
 def _score_documents(experiment: Experiment, pool: WorkerPool) -> pl.DataFrame:
