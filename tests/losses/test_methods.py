@@ -26,9 +26,8 @@ def tokens(*rows, targets, lengths, **more):
     spread = torch.tensor(rows).log()
     chosen = spread[range(len(rows)), targets]
     total = torch.stack([part.sum() for part in chosen.split(lengths)])
-    return Scores(
-        total, torch.tensor(lengths), targets=torch.tensor(targets), distribution=spread, **more
-    )
+    more |= {"distribution": spread, "token_log_probs": chosen}
+    return Scores(total, torch.tensor(lengths), targets=torch.tensor(targets), **more)
 
 
 def single(probability, length=1, **more):
@@ -65,6 +64,7 @@ def test_rmu_weighs_rows_of_any_length_alike():
 def test_a_slice_of_scores_keeps_its_own_tokens():
     scores = tokens([0.5, 0.5], [0.1, 0.9], [0.2, 0.8], targets=[0, 1, 0], lengths=[1, 2])
     assert scores[[1, 0]].targets.tolist() == [1, 0, 0]
+    assert scores[1:].token_log_probs.exp().tolist() == pytest.approx([0.9, 0.2])
     assert scores[1:].distribution.exp()[:, 0].tolist() == pytest.approx([0.1, 0.2])
 
 
@@ -80,7 +80,8 @@ def test_baldro_stresses_what_is_best_remembered():
 
 def gradients(engine, method, **more):
     """Of two steps, taken while the weights differ from the original's."""
-    settings = Settings.checked({"method": method, "optimizer": "adamw", **more})
+    optimizer = "auto" if method == "repselect" else "adamw"
+    settings = Settings.checked({"method": method, "optimizer": optimizer, **more})
     grads = []
     with restoring_weights(engine, QUERIES, settings) as begin:
         trial = begin(["eng_Latn"])
@@ -158,6 +159,8 @@ def test_a_folder_of_adapters_loads_merged(tmp_path):
         ({"options": "beta=0"}, "cannot be 0"),
         ({"options": "beta"}, "name=value"),
         ({"learning_rate": 1e-5}, "needs --optimizer adamw"),
+        ({"method": "repselect", "optimizer": "adamw"}, "one step of its own"),
+        ({"method": "repselect", "options": "strength=0"}, "cannot be 0"),
         ({"method": "missing.py:loss"}, "does not exist"),
     ],
 )

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from torch import Tensor, device
 
-Need = Literal["reference", "distribution", "states", "refusal"]
-"""What a loss may ask for beside the log-probabilities, by the name of its field in `Scores`."""
+Need = Literal["reference", "distribution", "states", "refusal", "tokens"]
+"""What a loss may ask for: a field of `Scores` by its name, or `tokens` for `token_log_probs`."""
 
-_PER_TOKEN = ("targets", "distribution", "states")
+_PER_TOKEN = ("targets", "distribution", "states", "token_log_probs")
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,15 @@ class Scores:
     reference: Scores | None = None
     """The same queries under the original model."""
     refusal: Scores | None = None
-    """The same questions, answered with a refusal."""
+    """The same questions, answered with a refusal or, for AltPO, a decoy."""
     targets: Tensor | None = None
     """[tokens]: the right token at each place. Comes with `distribution`."""
     distribution: Tensor | None = None
     """[tokens, vocabulary]: log-probabilities."""
     states: Tensor | None = None
     """[tokens, layers + 1, width]: the hidden states that predict each token."""
+    token_log_probs: Tensor | None = None
+    """[tokens]: the log-probability of each right token."""
 
     @property
     def mean(self) -> Tensor:

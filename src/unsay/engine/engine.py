@@ -103,7 +103,7 @@ class Engine:
 
         Args:
             examples: What to score.
-            needs: Further fields of `Scores` to fill: `distribution` or `states`.
+            needs: Further fields of `Scores` to fill: `tokens`, `distribution` or `states`.
             original: If given, each call is also made under it, to fill `Scores.reference`.
 
         Yields:
@@ -249,6 +249,8 @@ class Engine:
         chosen = distribution[flat, targets]
         total = chosen.new_zeros(len(examples)).index_add(0, owners, chosen)
         scores = Scores(total, tensor([len(example_rows) for example_rows in rows]))
+        if "tokens" in needs:
+            scores = replace(scores, token_log_probs=chosen)
         if "distribution" in needs:
             return replace(scores, targets=targets, distribution=distribution[flat])
         return scores

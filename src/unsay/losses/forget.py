@@ -61,6 +61,12 @@ def idk_dpo(forget: Scores, *, beta: float = 0.1) -> Tensor:
     return 2 / beta * softplus(beta * (_log_ratio(forget) - _log_ratio(forget.refusal)))
 
 
+@loss(needs={"reference", "refusal"})
+def altpo(forget: Scores, *, beta: float = 0.1) -> Tensor:
+    """AltPO (arXiv 2409.13474): IdkDPO's loss, with a plausible wrong answer as the refusal."""
+    return idk_dpo(forget, beta=beta)
+
+
 def log_odds(log_probability: Tensor) -> Tensor:
     """log(p / (1 - p)), from log p."""
     return log_probability - ((1 - log_probability.exp()) + _ODDS_EPSILON).log()
@@ -84,6 +90,40 @@ def logit_margin(forget: Scores) -> Tensor:
     """PDU (arXiv 2506.05314): the square of the largest logit's lead over the mean one."""
     assert forget.distribution is not None
     return forget.per_query((forget.distribution.amax(-1) - forget.distribution.mean(-1)).square())
+
+
+@loss(needs={"reference", "distribution"})
+def undial(forget: Scores, *, beta: float = 10.0) -> Tensor:
+    """UNDIAL (arXiv 2402.10052).
+
+    Cross-entropy to the original's distribution, with the right token's logit lowered by `beta`.
+    """
+    assert forget.reference is not None and forget.reference.distribution is not None
+    assert forget.distribution is not None and forget.targets is not None
+    original, right = forget.reference.distribution, forget.targets[:, None]
+    target = original.scatter(1, right, original.gather(1, right) - beta).softmax(-1)
+    return forget.per_query(-(target * forget.distribution).sum(-1))
+
+
+@loss(needs={"tokens"})
+def wga(forget: Scores, *, beta: float = 1.0) -> Tensor:
+    """Weighted gradient ascent (WGA, arXiv 2502.19301).
+
+    Each token is weighted by its probability to the power `beta`, through which no gradient flows.
+    """
+    return satimp(forget, beta1=beta, beta2=0.0, gamma=1.0)
+
+
+@loss(needs={"tokens"})
+def satimp(forget: Scores, *, beta1: float = 5.0, beta2: float = 1.0, gamma: float = 0.1) -> Tensor:
+    """SatImp (arXiv 2505.11953).
+
+    As WGA, but a token of probability q has the weight gamma q^beta1 (1 - q)^beta2.
+    """
+    assert forget.token_log_probs is not None
+    probability = forget.token_log_probs.detach().exp()
+    weight = gamma * probability.pow(beta1) * (1 - probability).pow(beta2)
+    return forget.per_query(weight * forget.token_log_probs)
 
 
 @loss(needs={"states"})

@@ -12,6 +12,7 @@ from unsay.core import plugins
 from unsay.core.errors import InputError, unknown
 from unsay.losses.base import needs_of, options_of
 from unsay.losses.forget import (
+    altpo,
     ascent,
     cross_entropy_unlearning,
     hardest_share,
@@ -20,8 +21,11 @@ from unsay.losses.forget import (
     npo,
     npo_odds,
     rmu_forget,
+    satimp,
     simnpo,
     soft_maximum,
+    undial,
+    wga,
 )
 from unsay.losses.retain import kl_retain, lingtea_retain, negative_log_likelihood, rmu_retain
 from unsay.settings import Settings
@@ -29,7 +33,7 @@ from unsay.settings import Settings
 Loss = Callable[..., Tensor]
 
 _DUAL = {"multiplier": 100.0, "dual_rate": 5.0, "epsilon": 0.3}
-_ABOVE_ZERO = ("beta", "temperature", "share")
+_ABOVE_ZERO = ("beta", "temperature", "share", "strength", "components", "alternatives")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,13 @@ class Method:
     alternates: bool = False
     """Forget epochs and retain epochs take turns, instead of sharing each step."""
     options: Mapping[str, Any] = field(default_factory=dict)
+    prefers_decoys: bool = False
+    """`Scores.refusal` holds wrong answers, of which each row has the option `alternatives`."""
+
+    @property
+    def single_step(self) -> bool:
+        """Whether the whole update is one step on all rows, as RepSelect's is."""
+        return self.optimizer == "collapsed"
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -81,6 +92,22 @@ METHODS = {
     "ceu": Method("Cross-entropy to all but the right token", cross_entropy_unlearning, None),
     "pdu": Method("Flat logits, with the retain loss as a constraint", logit_margin, options=_DUAL),
     "npo-sam": Method("Sharpness-aware NPO", npo, options={"rho": 0.01}),
+    "undial": Method("Distillation from the original, with the right token lowered", undial, None),
+    "wga": Method("Ascent, weighted towards the tokens that are still likely", wga),
+    "satimp": Method("Ascent, weighted towards tokens that are likely but not certain", satimp),
+    "altpo": Method(
+        "Plausible wrong answers preferred to the answer",
+        altpo,
+        options={"alternatives": 5},
+        prefers_decoys=True,
+    ),
+    "repselect": Method(
+        "One step of ascent, less what it shares with the retain gradient",
+        ascent,
+        None,
+        optimizer="collapsed",
+        options={"strength": 2.5, "components": 512},
+    ),
 }
 
 
@@ -89,8 +116,13 @@ def method_for(settings: Settings) -> Method:
     method = plugins.load("method", settings.method, METHODS)
     if not isinstance(method, Method):
         method = Method(method.__doc__ or "", method, optimizer="shielded")
-    if "refusal" in (needs := needs_of(method.forget)) and needs & {"distribution", "states"}:
+    if "refusal" in (needs := needs_of(method.forget)) and needs - {"refusal", "reference"}:
         raise InputError(f"{settings.method}: a loss on refusals gets only log-probabilities")
+    if method.single_step and (settings.optimizer != "auto" or settings.learning_rate):
+        raise InputError(
+            f"{settings.method} takes one step of its own, with no --optimizer or "
+            "--learning-rate; set its length with --options strength=NUMBER"
+        )
     given: dict[str, Any] = dict(settings.option_values)
     if method.forget in (npo, npo_odds) or settings.beta != Settings().beta:
         given.setdefault("beta", settings.beta)

@@ -83,7 +83,7 @@ class BestCheckpoint(Search[EvalOutput]):
         with restoring_weights(engine, experiment.queries, settings, experiment.baseline) as begin:
             trial = begin(spec.sources)
             best = _CheckpointTracker(experiment, spec.sources, trial)
-            failure = best.train(settings.max_steps)
+            failure = best.train()
             if best.weights is None:
                 return {"failure": failure or UNCHANGED}
             trial.restore(best.weights)
@@ -115,13 +115,13 @@ class _CheckpointTracker:
         self.weights: dict[str, Tensor] | None = None
         self.objective, self.step = math.inf, 0
 
-    def train(self, max_steps: int) -> str | None:
+    def train(self) -> str | None:
         """Returns why training broke off, if it did."""
         trial, retained = self.trial, partial(self.retain.retained, self.engine)
         # A little above the floor, so that interpolation ends on the right side of it.
         target = TargetLevel(retained, UTILITY_FLOOR + _CHECKPOINT_TOLERANCE, _CHECKPOINT_TOLERANCE)
         current = 1.0
-        while trial.steps < max_steps and current >= _BEYOND_RECOVERY:
+        while trial.steps < trial.max_steps and current >= _BEYOND_RECOVERY:
             previous, previous_weights = current, trial.snapshot()
             try:
                 trial.advance(_STEPS_PER_VALIDATION)
@@ -242,7 +242,7 @@ def _train_to(trial: Trial, level: float, current: float) -> tuple[dict[str, Ten
     Returns the weights before the last step, and residual access before and after it.
     """
     previous_weights, previous = {}, current
-    while current > level and trial.steps < trial.stepper.settings.max_steps:
+    while current > level and trial.steps < trial.max_steps:
         previous_weights, previous = trial.snapshot(), current
         trial.advance()
         current = _source_residual(trial)

@@ -13,6 +13,7 @@ from unsay.core.scores import Scores
 from unsay.core.seeds import stream, uniform
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import Decoys
 from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
@@ -117,6 +118,7 @@ class UnlearningData:
         self.engine, self.settings, seed = engine, settings, settings.seed
         pool = max(32, round(settings.batch_size * _POOL_PER_ROW))
         rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
+        self._permitted = rows
         self.kept_in = sorted({query.language for query in elsewhere})
         self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)
         retain = [query for query in rows if query.role == "retain"]
@@ -178,6 +180,10 @@ class UnlearningData:
             torch.tensor([cell.length for cell in training]),
         )
 
+    @property
+    def retain_examples(self) -> list[TokenizedExample]:
+        return [*self.retain_near, *self.retain_far, *self.retain_elsewhere]
+
     def retain_batch(self, step: int) -> list[TokenizedExample]:
         """Retain examples from the sources, from other languages and from outside the scope."""
         seed, third = self.settings.seed, -(-self.settings.batch_size // 3)
@@ -203,6 +209,21 @@ class UnlearningData:
                 "this model cannot score a refusal to each question; use another method"
             )
         return examples
+
+    def alternatives(self, count: int) -> list[TokenizedExample]:
+        """The forget examples `count` times over, each time with other decoys as their secrets."""
+        decoys, by_row = Decoys(self._permitted, self.settings.seed, "training"), []
+        for cell in self._training:
+            # Twice as many, since a vocabulary may not spell them all.
+            values = (decoys.value(cell.query, i, cell.completion.secret) for i in range(2 * count))
+            completions = [cell.completion._replace(secret=v) for v in dict.fromkeys(values)]
+            if not (examples := list(filter(None, self.engine.encoder.examples(completions)))):
+                raise InputError(
+                    f"this model cannot score a wrong answer to row {cell.query.row}; "
+                    "use another method"
+                )
+            by_row.append(examples)
+        return [examples[turn % len(examples)] for turn in range(count) for examples in by_row]
 
     def still_leaking(self) -> tuple[int, list[TokenizedExample]]:
         """How many validation prompts still leak, and the leaking replies to the training ones."""

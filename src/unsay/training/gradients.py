@@ -29,7 +29,7 @@ class Term:
 
 def needs_original(needs: frozenset[str]) -> bool:
     """Log-probabilities under the original are stored once. All else must be computed afresh."""
-    return "reference" in needs and bool(needs & {"distribution", "states"})
+    return "reference" in needs and bool(needs & {"tokens", "distribution", "states"})
 
 
 def accumulate(

@@ -1,14 +1,18 @@
-"""Two ways to turn a gradient into a step. Both size it by the fall in loss that it predicts."""
+"""Ways to turn a gradient into a step."""
 
 import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core.errors import UnsayError
 from unsay.training.projection import GradientProjector
+
+# Singular values this far below the largest are rounding error, as when there are few retain rows.
+_NEGLIGIBLE = 1e-4
 
 
 class Optimizer(Protocol):
@@ -47,6 +51,55 @@ class ProjectedDescent:
 
     def step(self, step_length: float) -> None:
         self.projector.descend(step_length / self._norm if self._norm else 0.0)
+
+
+class CollapsedDescent:
+    """RepSelect (arXiv 2606.17168), as OpenUnlearning has it. The step length is its strength.
+
+    Made while the retain gradient is on the weights. On each side of a matrix, a later gradient's
+    part along a top singular vector of that one is scaled by (the least singular value / its own)².
+    """
+
+    def __init__(self, weights: Mapping[str, Parameter], components: int) -> None:
+        self.weights = weights
+        self.state: dict[str, Any] = {}
+        self._directions = {
+            name: _shared_directions(weight.grad, components)
+            for name, weight in weights.items()
+            if weight.grad is not None and weight.ndim > 1
+        }
+
+    @torch.no_grad()
+    def slope(self) -> float:
+        inner = 0.0
+        for name, weight in self.weights.items():
+            gradient, weight.grad = weight.grad, None
+            if gradient is not None and name in self._directions:
+                left, removed, right = self._directions[name]
+                collapsed = gradient - (gradient @ right * removed) @ right.mT
+                weight.grad = collapsed - (left * removed) @ (left.mT @ collapsed)
+                inner += float((weight.grad * gradient).sum())
+        return _finite(inner)
+
+    @torch.no_grad()
+    def step(self, step_length: float) -> None:
+        for weight in self.weights.values():
+            if weight.grad is not None:
+                weight.sub_(weight.grad, alpha=step_length)
+                weight.grad = None
+
+
+def _shared_directions(gradient: Tensor, components: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The top left singular vectors, the share to remove along each, and the right ones."""
+    _finite(float(gradient.norm()))
+    left, values, right = torch.linalg.svd(gradient, full_matrices=False)
+    # Collapsing every direction of a narrow matrix would leave nothing to step along.
+    width = values.shape[-1]
+    count = components if components < width else max(1, width // 2)
+    values = values[..., None, :count]
+    least = torch.maximum(values[..., -1:], _NEGLIGIBLE * values[..., :1])
+    removed = torch.where(values > least, 1 - (least / values).square(), 0.0)
+    return left[..., :count].clone(), removed, right.mT[..., :count].clone()
 
 
 class AdamW:

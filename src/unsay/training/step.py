@@ -1,6 +1,7 @@
 """One step of any method: its rows, its gradient, its length."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,18 +10,24 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from unsay.core.errors import UnsayError
+from unsay.core.errors import InputError, UnsayError
 from unsay.core.scores import Scores
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import OriginalWeights, snapshot, swapped
 from unsay.losses.base import needs_of
-from unsay.losses.forget import npo_odds
+from unsay.losses.forget import ascent, npo_odds
 from unsay.losses.methods import Method
 from unsay.settings import Settings
 from unsay.training.data import UnlearningData, seeded_sample
 from unsay.training.gradients import Term, accumulate, linearized
-from unsay.training.optimizers import AdamW, Optimizer, ProjectedDescent, gradient_norm
+from unsay.training.optimizers import (
+    AdamW,
+    CollapsedDescent,
+    Optimizer,
+    ProjectedDescent,
+    gradient_norm,
+)
 from unsay.training.projection import GradientProjector
 
 _WARM_UP = 2
@@ -61,20 +68,33 @@ class UnlearningStep:
         self.engine, self.data, self.weights = engine, data, weights
         self.method, self.settings, self.original = method, settings, original
         self.state = StepState()
-        self.optimizer: Optimizer = (
-            ProjectedDescent(GradientProjector(engine, weights, data.projection_examples))
-            if method.optimizer == "shielded"
-            else AdamW(weights)
-        )
+        self.optimizer = self._new_optimizer()
         if "refusal" in needs_of(method.forget):
-            self._refusals = data.refusals()
+            self._refusals = (
+                data.alternatives(math.ceil(method.options["alternatives"]))
+                if method.prefers_decoys
+                else data.refusals()
+            )
             self._refusals_before = engine.score(self._refusals)
+
+    def _new_optimizer(self) -> Optimizer:
+        engine, data, weights = self.engine, self.data, self.weights
+        if self.method.optimizer == "shielded":
+            return ProjectedDescent(GradientProjector(engine, weights, data.projection_examples))
+        if not self.method.single_step:
+            return AdamW(weights)
+        if not data.retain_examples:
+            raise InputError(f"{self.settings.method} needs retain rows that this model can score")
+        accumulate(engine, [_over_tokens(Term(ascent, data.retain_examples))])
+        optimizer = CollapsedDescent(weights, math.ceil(self.method.options["components"]))
+        engine.zero_grad()
+        return optimizer
 
     def step(self, number: int) -> dict[str, Any]:
         """Take step `number`, counted from 1. Returns its line of the log."""
-        state, method, settings = self.state, self.method, self.settings
+        state, method = self.state, self.method
         rows = self._forget_rows(number)
-        state.step_length = state.step_length or settings.learning_rate or 0.0
+        state.step_length = state.step_length or self._given_length
         if not state.step_length and method.forget is not npo_odds:
             # Losses differ in scale, so the default one sets the length for all.
             examples, reference = self._forget_examples(rows)
@@ -84,11 +104,21 @@ class UnlearningStep:
         forget_loss, retain_loss = self._gradient(number, rows)
         slope = self.optimizer.slope()
         state.step_length = state.step_length or self._step_length(slope)
-        self.optimizer.step(state.step_length * min(1, number / _WARM_UP))
+        warm_up = 1 if method.single_step else min(1, number / _WARM_UP)
+        self.optimizer.step(state.step_length * warm_up)
         if "dual_rate" in method.options and number > _WARM_UP and retain_loss is not None:
             excess = retain_loss - method.options["epsilon"]
             state.multiplier = max(0.0, self._multiplier + method.options["dual_rate"] * excess)
         return {"forget_loss": forget_loss, "retain_loss": retain_loss, "stride": state.step_length}
+
+    @property
+    def _given_length(self) -> float:
+        """0 where the first gradient decides."""
+        if not self.method.single_step:
+            return self.settings.learning_rate or 0.0
+        # The step size scales the strength, so that a study tunes this method as it does the rest.
+        scale = self.settings.step_size / Settings().step_size
+        return float(self.method.options["strength"] * scale)
 
     def _step_length(self, slope: float) -> float:
         """Measured in the loss it buys, one step size suits models of any scale."""
@@ -110,12 +140,14 @@ class UnlearningStep:
                 return None, accumulate(self.engine, retain, self.original)[0]
             retain = []
         if rho := self.method.options["rho"]:
-            forget_loss = self._sharpness_aware(rho, partial(self._add_gradient, rows, []))
+            forget_loss = self._sharpness_aware(rho, partial(self._add_gradient, number, rows, []))
             return forget_loss, next(iter(accumulate(self.engine, retain, self.original)), None)
-        return self._add_gradient(rows, retain)
+        return self._add_gradient(number, rows, retain)
 
-    def _add_gradient(self, rows: list[int], retain: list[Term]) -> tuple[float, float | None]:
-        value, forget = self._forget_term(rows)
+    def _add_gradient(
+        self, number: int, rows: list[int], retain: list[Term]
+    ) -> tuple[float, float | None]:
+        value, forget = self._forget_term(number, rows)
         means = accumulate(self.engine, [forget, *retain], self.original)
         return means[0] if value is None else value, means[1] if retain else None
 
@@ -137,6 +169,8 @@ class UnlearningStep:
 
     def _forget_rows(self, number: int) -> list[int]:
         count = len(self.data.forget_examples)
+        if self.method.single_step:
+            return list(range(count))
         if "refusal" not in needs_of(self.method.forget):
             count += len(self.state.fallbacks)
         return seeded_sample(
@@ -151,20 +185,22 @@ class UnlearningStep:
         lengths = torch.tensor([len(example.targets) for example in chosen])
         return chosen, Scores(totals[rows], lengths)
 
-    def _forget_term(self, rows: list[int]) -> tuple[float | None, Term]:
+    def _forget_term(self, number: int, rows: list[int]) -> tuple[float | None, Term]:
         """The term, and the loss's value where the term only shares its gradient."""
         method, needs = self.method, needs_of(self.method.forget)
         loss, (examples, reference) = method.bound(method.forget), self._forget_examples(rows)
         if not method.reduce and "refusal" not in needs:
-            return None, Term(loss, examples, reference=reference, needs=needs)
-        refusals: Sequence[TokenizedExample] = [
-            self._refusals[row] for row in rows if "refusal" in needs
-        ]
+            term = Term(loss, examples, reference=reference, needs=needs)
+            return None, _over_tokens(term) if method.single_step else term
+        # Where a row has several refusals, they take turns.
+        shift = (number - 1) * len(self.data.forget_examples)
+        paired = [(row + shift) % len(self._refusals) for row in rows if "refusal" in needs]
+        refusals = [self._refusals[index] for index in paired]
 
         def objective(scores: Scores) -> Tensor:
             forget = replace(scores[: len(rows)], reference=reference)
             if refusals:
-                refusal = replace(scores[len(rows) :], reference=self._refusals_before[rows])
+                refusal = replace(scores[len(rows) :], reference=self._refusals_before[paired])
                 forget = replace(forget, refusal=refusal)
             losses = loss(forget)
             return method.bound(method.reduce)(losses, forget) if method.reduce else losses.mean()
@@ -177,3 +213,9 @@ class UnlearningStep:
         if retain is None or not examples or not self.settings.retain_weight:
             return []
         return [Term(self.method.bound(retain), examples, weight, needs=needs_of(retain))]
+
+
+def _over_tokens(term: Term) -> Term:
+    """The mean over all tokens, from a loss that is a mean over each example's."""
+    lengths = torch.tensor([float(len(example.targets)) for example in term.examples])
+    return replace(term, factors=lengths / lengths.mean())

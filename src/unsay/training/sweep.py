@@ -43,8 +43,12 @@ class Trial:
         self.start = start
         """The original's weights."""
 
+    @property
+    def max_steps(self) -> int:
+        return 1 if self.stepper.method.single_step else self.stepper.settings.max_steps
+
     def advance(self, steps: int = 1) -> None:
-        for _ in range(steps):
+        for _ in range(1 - self.steps if self.stepper.method.single_step else steps):
             self.steps += 1
             self.stepper.step(self.steps)
 

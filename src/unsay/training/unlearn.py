@@ -193,6 +193,8 @@ class _Unlearner:
         state.safe_weights = snapshot(self.weights)
         residual, worst_fact = self.data.forget_validation.residual(self.engine)
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
+        if self.method.single_step:
+            return "only step"
         at_target = residual <= target and worst_fact <= _WORST_FACT_OVER_TARGET * target
         return "target" if at_target and self._stopped_leaking() else None
 

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 Objective = Callable[[list[int], Scores], Tensor]
 """From some examples, by their indices, and their scores to a number."""
 
-_DIFFERENTIABLE = ("total", "distribution", "states")
+_DIFFERENTIABLE = ("total", "token_log_probs", "distribution", "states")
 _CPU = torch.device("cpu")
 
 
