@@ -1,6 +1,6 @@
 """Choosing sources and unlearning, alone or as part of a whole run."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from unsay.certificate.earlier import check_earlier
 from unsay.core import plugins
 from unsay.core.errors import InputError
 from unsay.core.languages import language_codes
+from unsay.core.progress import warn
 from unsay.core.queries import query_languages, source_candidates
 from unsay.data.discovery import file_input
 from unsay.expansion.stage import REVIEW_SHEET, estimate_expansion, prepare_table, take_review
@@ -30,6 +31,16 @@ def _other_inputs(settings: Settings, given: Iterable[str]) -> dict[str, InputRe
         if (name := getattr(settings, kind)) and (digest := plugins.source_hash(kind, name)):
             inputs[kind] = InputRef(name=plugins.label(name), hash=digest)
     return inputs
+
+
+def _with_given_beta(directory: Run, settings: Settings, given: Collection[str]) -> Settings:
+    """A run that has begun to unlearn without this beta goes on without it."""
+    explicit = settings.with_given_beta(given)
+    begun = "unlearn" in directory.record.stages
+    if begun and directory.settings.options == settings.options != explicit.options:
+        warn(f"{directory.path} has begun to unlearn, and keeps the beta that it began with.")
+        return settings
+    return explicit
 
 
 def run(
@@ -66,6 +77,7 @@ def run(
     inputs = {"facts": file_input(Path(facts)), "model": model_input(model)}
     inputs |= _other_inputs(chosen, settings)
     with Run.locked(Path(out), create=True) as directory:
+        chosen = _with_given_beta(directory, chosen, settings)
         directory.configure(chosen, job=_UNLEARNING, **inputs)
         Pipeline(directory, table).run_through("audit")
         return write_report(directory)
@@ -110,7 +122,7 @@ def prepare(
 
         inputs["model"] = model_input(model)
     with Run.locked(Path(out), create=True) as directory:
-        directory.configure(chosen, **inputs)
+        directory.configure(_with_given_beta(directory, chosen, settings), **inputs)
         Pipeline(directory, table).run_through("prepare")
         if review:
             take_review(directory, table, Path(review))
@@ -163,7 +175,7 @@ def unlearn(directory: StrPath, *, model: StrPath | None = None, **settings: Any
             raise InputError(f"{directory} names no model; give one with --model")
         from unsay.engine.loading import model_input
 
-        chosen = prepared.revised(settings)
+        chosen = _with_given_beta(prepared, prepared.revised(settings), settings)
         inputs = {} if model is None else {"model": model_input(model)}
         prepared.configure(chosen, job=_UNLEARNING, **inputs, **_other_inputs(chosen, settings))
         Pipeline(prepared).run_through("unlearn")

@@ -29,6 +29,7 @@ from unsay.losses.forget import (
 )
 from unsay.losses.retain import kl_retain, lingtea_retain, negative_log_likelihood, rmu_retain
 from unsay.settings import Settings
+from unsay.settings.training import DEFAULT_BETA
 
 Loss = Callable[..., Tensor]
 
@@ -124,9 +125,11 @@ def method_for(settings: Settings) -> Method:
             "--learning-rate; set its length with --options strength=NUMBER"
         )
     given: dict[str, Any] = dict(settings.option_values)
-    if method.forget in (npo, npo_odds) or settings.beta != Settings().beta:
-        given.setdefault("beta", settings.beta)
     defaults = method.defaults
+    if settings.beta != DEFAULT_BETA:
+        given.setdefault("beta", settings.beta)
+    elif "beta" not in defaults and given.get("beta") == str(DEFAULT_BETA):
+        del given["beta"]  # A setting at its default is accepted with any method.
     for name, value in given.items():
         if name not in defaults:
             raise unknown(f"option of {settings.method}", name, defaults)

@@ -15,7 +15,7 @@ from unsay.settings.fields import SettingsGroup, split_codes
 from unsay.settings.inputs import DocumentSettings, ExpansionSettings, InputSettings
 from unsay.settings.runtime import DeviceSettings, EndpointSettings
 from unsay.settings.selection import DEFAULT_BUDGET, SelectionSettings
-from unsay.settings.training import HARDENED, TrainingSettings
+from unsay.settings.training import DEFAULT_BETA, HARDENED, TrainingSettings
 
 __all__ = ["FORMAT", "GROUPS", "Settings", "depends_on", "describe", "read_settings", "unknown"]
 
@@ -118,6 +118,8 @@ def read_settings(path: Path) -> dict[str, Any]:
         values = tomllib.loads(_plain_text(path.read_bytes()))
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"settings file {path}: {error}") from error
+    if "format" in values and values.get("beta") == DEFAULT_BETA:
+        del values["beta"]  # A run's own file lists it even if nobody gave it.
     if str(version := values.pop("format", FORMAT)) != str(FORMAT):
         raise InputError(
             f"settings file {path} has format {version!r}; this release reads {FORMAT}"

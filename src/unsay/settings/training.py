@@ -1,7 +1,7 @@
 """Settings for unlearning."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -18,6 +18,8 @@ from unsay.settings.fields import (
 )
 
 _WEIGHTS = ("first_layer", "last_layer")
+DEFAULT_BETA = 0.3
+"""As the setting `beta`, this stands for the method's own. As an option, it is itself."""
 
 
 class TrainingSettings(SettingsGroup):
@@ -53,8 +55,8 @@ class TrainingSettings(SettingsGroup):
     """AdamW's learning rate. Default: set from the step size."""
     max_steps: AtLeastOne = 60
     """Training stops here at the latest."""
-    beta: Positive = 0.3
-    """NPO's inverse temperature. Higher eases off a forgotten query sooner."""
+    beta: Positive = DEFAULT_BETA
+    """The method's beta, such as NPO's inverse temperature. Unless given, the method's own."""
     retain_weight: Annotated[float, Field(ge=0)] = 1.0
     """Weight of the retain loss against the forget loss."""
     batch_size: AtLeastOne = 36
@@ -83,6 +85,18 @@ class TrainingSettings(SettingsGroup):
     def option_values(self) -> dict[str, str]:
         pairs = (pair.partition("=") for pair in (self.options or "").split(",") if pair)
         return {name.strip().replace("-", "_"): value.strip() for name, _, value in pairs}
+
+    def with_given_beta(self, given: Collection[str]) -> Self:
+        """In a form that remembers a `beta` among the names that were `given`."""
+        options = self.option_values
+        if "beta" not in given or ("options" in given and "beta" in options):
+            return self
+        options.pop("beta", None)
+        if self.beta == DEFAULT_BETA:
+            options["beta"] = str(self.beta)
+        if options == self.option_values:
+            return self
+        return self.model_copy(update={"options": self._read_options(options)})
 
     @property
     def scope_list(self) -> list[str]:
