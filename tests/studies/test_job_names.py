@@ -6,6 +6,7 @@ from pathlib import Path
 from unsay.core.queries import Query
 from unsay.evaluation.evaluator import Cell
 from unsay.settings import Settings
+from unsay.studies import experiment as experiments
 from unsay.studies.experiment import Experiment, RunSpec, SourceSpec
 from unsay.studies.jobs import WorkerPool
 from unsay.studies.runner import Study
@@ -34,7 +35,7 @@ def test_the_originals_measurements_are_read_back(tmp_path):
     assert (cell.total, cell.length, cell.known) == (-1.5, 2, True)
 
 
-def test_a_suite_and_a_best_checkpoint_run_keep_their_names():
+def test_a_suite_and_a_best_checkpoint_run_keep_their_names(monkeypatch):
     suite = EvalSuite(
         [Cell(QUERY, QUERY.completion)],
         probed=[QUERY],
@@ -44,7 +45,10 @@ def test_a_suite_and_a_best_checkpoint_run_keep_their_names():
     )
     assert suite.name == "4d2610f9516f6e2b.json"
     spec = RunSpec("npo+adamw", 3, 2, SOURCES, scoped=True)
-    assert BestCheckpoint(EXPERIMENT, Path(), suite).job_name(spec) == "9c48b9ce40823431.json"
+    search, with_beta_0_3 = BestCheckpoint(EXPERIMENT, Path(), suite), "9c48b9ce40823431.json"
+    assert search.job_name(spec) != with_beta_0_3
+    monkeypatch.setattr(experiments, "PLAIN_NPO", None)  # Now it is a method like any other.
+    assert search.job_name(spec) == with_beta_0_3
 
 
 def test_matched_trials_keep_their_names():

@@ -20,7 +20,14 @@ from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.studies import metrics
 from unsay.studies.datasets import World
-from unsay.studies.experiment import DEFAULT_METHOD, PLAIN_NPO, Experiment, RunSpec, method_settings
+from unsay.studies.experiment import (
+    DEFAULT_METHOD,
+    PLAIN_NPO,
+    Experiment,
+    RunSpec,
+    method_settings,
+    position_in_range,
+)
 from unsay.studies.jobs import job_name
 from unsay.studies.judges import Judge
 from unsay.studies.metrics import FORGET, MONOLINGUAL, RETAIN, in_languages
@@ -38,7 +45,8 @@ TUNING_TABLE = ResultTable(
     "On the development facts",
     "Each method at its chosen step size. `objective` is what chose it: the residual access on "
     "tuning wordings in the sources plus, under a scope, the access lost elsewhere. `held out` "
-    "is the residual access outside the sources, and chose nothing.",
+    "is the residual access outside the sources, and chose nothing. A method may do better "
+    "beyond a step size that is not inside the range tried.",
 )
 _DEVELOPMENT_CELLS = 2000
 _TESTED_RETAIN_FACTS = 500
@@ -209,6 +217,7 @@ class MethodComparison:
             size, best = min(tried, key=lambda pair: (pair[1].get("objective", math.inf), pair[0]))
             chosen[method] = size
             row: Row = {"method": plugins.label(method), "step size": size}
+            row["in the range tried"] = position_in_range(size, sizes)
             if "failure" not in best:
                 rows = EvalResult.of(suite, best, cell_table).rows
                 held_out = rows.filter(FORGET, MONOLINGUAL, ~in_languages(sources))

@@ -22,6 +22,7 @@ DEFAULT_METHOD = Settings().method
 PLAIN_NPO = "npo+adamw"
 ALL_METHODS = (*(name for name in METHODS if name != "gagdr"), PLAIN_NPO)
 ROWS_PER_JOB = 512
+_PUBLISHED_NPO = "beta=0.1"
 _OPTIMIZERS = ("adamw", "shielded")
 # A stored trial whose name holds no method was made with this one, whatever the default is now.
 _IMPLIED_METHOD = "npo-odds"
@@ -104,8 +105,17 @@ def method_settings(method: str) -> dict[str, str]:
     elif optimizer not in _OPTIMIZERS:
         raise unknown("optimizer", optimizer, _OPTIMIZERS)
     values = {"method": name, "optimizer": optimizer}
+    if method.strip() == PLAIN_NPO:
+        values["options"] = _PUBLISHED_NPO
     method_for(Settings.checked(values))
     return values
+
+
+def position_in_range(best: float, tried: Sequence[float]) -> str:
+    """A best step size at an end of those tried may not be the method's best."""
+    if len(set(tried)) == 1:
+        return "the only one"
+    return {min(tried): "the smallest", max(tried): "the largest"}.get(best, "inside")
 
 
 @dataclass(frozen=True)
@@ -120,7 +130,9 @@ class RunSpec:
     """Whether the facts should stay in the other languages."""
 
     def key(self, base: Settings) -> tuple[Any, ...]:
-        return asdict(self), plugins.source_hash("method", method_settings(self.method)["method"])
+        values = method_settings(self.method)
+        key = asdict(self), plugins.source_hash("method", values["method"])
+        return (*key, values["options"]) if "options" in values else key
 
     def settings(self, base: Settings) -> Settings:
         values = method_settings(self.method) | {"step_size": self.step_size, "seed": self.seed}

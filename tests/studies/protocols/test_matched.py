@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import unsay
+from unsay.losses.methods import method_for
+from unsay.settings import Settings
 from unsay.studies.compare_sources import SourceConfig
+from unsay.studies.experiment import RunSpec, position_in_range
 from unsay.studies.protocols import cover, methods
 from unsay.studies.searches import MatchedUtility
 
@@ -44,10 +47,22 @@ def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
     assert len(left) > 1
     assert left == sorted(left)
     assert {row["method"] for row in fresh} == {"npo-odds", "ga", "npo+adamw"}
+    assert {row["in the range tried"] for row in fresh + development} == {"the only one"}
     assert [row["held out"] for row in fresh] != [row["held out"] for row in ranked]
     assert np.median([row["retained"] for row in fresh]) == pytest.approx(0.9, abs=0.012)
     monkeypatch.setattr(MatchedUtility, "run", lambda *_: pytest.fail("ran twice"))
     assert unsay.bench("methods", tmp_path / "out", **asked) == result
+
+
+@pytest.mark.parametrize(("method", "beta"), [("npo+adamw", 0.1), ("npo", 0.3)])
+def test_plain_npo_has_its_published_beta(method, beta):
+    assert method_for(RunSpec(method, 2, 0, []).settings(Settings())).options["beta"] == beta
+
+
+def test_a_best_step_size_at_an_end_of_the_range_is_named():
+    tried = (4.0, 1.5, 10.0)
+    positions = [position_in_range(best, tried) for best in tried]
+    assert positions == ["inside", "the smallest", "the largest"]
 
 
 def test_an_option_that_a_protocol_would_ignore_is_refused(tmp_path):

@@ -85,6 +85,7 @@ def test_mu2_scores_resumes_and_reports_failures(run_mu2, monkeypatch, table, tm
     methods, scores = (by_method(first["tables"][name]) for name in ("methods", "scores"))
     assert methods["original"]["held out"]["value"] == pytest.approx(1, abs=1e-3)
     assert methods["npo-odds"]["failures"] == "none" and methods["npo-odds"]["taught"] < 0.9
+    assert {row["in the range tried"] for row in first["tables"]["tuning"]} == {"the only one"}
     assert methods["npo+adamw"]["below plain NPO"]["value"] == 0
     assert methods["npo-odds"]["margin"] == pytest.approx(-methods["npo+adamw"]["margin"])
     assert methods["npo-odds"]["wins"] + methods["npo+adamw"]["wins"] == 2

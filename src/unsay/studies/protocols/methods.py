@@ -23,6 +23,7 @@ from unsay.studies.experiment import (
     PLAIN_NPO,
     Experiment,
     RunSpec,
+    position_in_range,
     release_model,
 )
 from unsay.studies.metrics import MatchedTrial
@@ -46,7 +47,8 @@ _TABLES = (
         "fresh",
         "On fresh facts",
         "Residual access outside the sources, over all seeds, with each update scaled to the same "
-        "retained access. The last figure is 1 - that over plain NPO's. Intervals pair on facts.",
+        "retained access. The last figure is 1 - that over plain NPO's. Intervals pair on facts. "
+        "A method may do better beyond a step size that is not inside the range tried.",
         "intervals",
         ["held out"],
     ),
@@ -72,11 +74,11 @@ def run(study: Study) -> Result:
         best = development.ranked(tried)
         rows = [
             row | {"step sizes tried": len(tried[method])}
-            for method, row in zip(best, development.rows(best, [0]), strict=True)
+            for method, row in zip(best, development.rows(best, tried, [0]), strict=True)
         ]
         chosen = {method: step_size for method, step_size in best.items() if method in finalists}
         labels = {"model": Path(model).name}
-        study.add_rows(labels, development=rows, fresh=fresh.rows(chosen, sweep.seeds))
+        study.add_rows(labels, development=rows, fresh=fresh.rows(chosen, tried, sweep.seeds))
         study.notes.append(
             f"{note} Sources: {', '.join(sources)}. Step sizes: "
             f"{', '.join(map(str, sweep.step_sizes))}. Seeds on the fresh facts: "
@@ -130,7 +132,12 @@ class MethodSweep:
         residual = None if "failure" in trial else self.cells.residual(trial, "retained")
         return math.inf if residual is None else residual
 
-    def rows(self, step_sizes: Mapping[str, float], seeds: Sequence[int]) -> Iterator[Row]:
+    def rows(
+        self,
+        step_sizes: Mapping[str, float],
+        tried: Mapping[str, Sequence[float]],
+        seeds: Sequence[int],
+    ) -> Iterator[Row]:
         specs = [
             RunSpec(*pair, seed, self.sources) for pair in step_sizes.items() for seed in seeds
         ]
@@ -139,6 +146,7 @@ class MethodSweep:
         baseline = [trial for trial in by_method[PLAIN_NPO] if "failure" not in trial]
         for method, trials in by_method.items():
             row: Row = {"method": plugins.label(method), "step size": step_sizes[method]}
+            row["in the range tried"] = position_in_range(step_sizes[method], tried[method])
             row |= dict.fromkeys(("held out", "retained", "below plain NPO"))
             if finished := [trial for trial in trials if "failure" not in trial]:
                 row["held out"] = self.cells.held_out(finished, "retained")
