@@ -1,6 +1,5 @@
 """`unsay teach` as a resumable job, and the cache of trained testbeds."""
 
-import hashlib
 import json
 import shutil
 from collections import defaultdict
@@ -10,9 +9,8 @@ from typing import Any
 
 from unsay.core import progress
 from unsay.core.errors import InputError
-from unsay.core.files import cache_home, read_json, remove, replacing, write_json, write_lines
+from unsay.core.files import read_json, remove, replacing, write_json, write_lines
 from unsay.core.queries import PromptCompletion, Query
-from unsay.data.synthetic import catalog
 from unsay.data.table import write_table
 from unsay.engine.engine import Engine
 from unsay.engine.export import export
@@ -22,6 +20,7 @@ from unsay.settings import Settings
 from unsay.store.record import InputRef
 from unsay.store.run import Run
 from unsay.training import testbed
+from unsay.training.cache import cache_entry
 from unsay.training.finetune import BatchSampler, FinetuneConfig, batch_sampler, finetune
 
 TESTBED = "testbed"
@@ -97,14 +96,6 @@ def teach(
     return {"steps": len(losses), "loss": sum(last) / len(last)}
 
 
-def _cache_entry(recipe: dict[str, Any]) -> Path:
-    """Keyed on all that shapes a testbed: the recipe, the wordings and the code that builds it."""
-    digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode())
-    for path in [*sorted(catalog.FOLDER.glob("*.toml")), Path(testbed.__file__)]:
-        digest.update(path.read_bytes())
-    return cache_home() / "testbeds" / digest.hexdigest()[:20]
-
-
 def teach_model(
     model: str | Path,
     table: Sequence[Query],
@@ -151,7 +142,9 @@ def teach_model(
         )
         # A user's own table must not be left behind in a cache.
         cacheable = synthetic and all(query.is_built_in for query in table)
-        cached = _cache_entry(recipe | {"facts": facts.hash}) if cacheable else None
+        cached = (
+            cache_entry(recipe | {"precision": settings.precision}, table) if cacheable else None
+        )
         if facts.name == BUILT_IN_WORLD and not (out / "facts.csv").exists():
             write_table(out / "facts.csv", table)
         if not run.done("teach"):
