@@ -212,7 +212,7 @@ class Decoys:
         lineups = []
         for number, part in enumerate(parts):
             before = [secret[: part.start]] + [
-                _replaced(secret[: part.start], parts[:number], index)
+                _other_beginning(secret, parts[: number + 1], index)
                 for index in range(len(contexts) - 1)
             ]
             cut = (
@@ -244,6 +244,15 @@ def _kind(query: Query) -> str:
 
 def _is_name(query: Query) -> bool:
     return query.role == "retain" and not query.is_built_in and query.subject.istitle()
+
+
+def _other_beginning(secret: str, parts: Sequence[Part], index: int) -> str:
+    """What a decoy has ahead of the last of these parts."""
+    beginning = _replaced(secret[: parts[-1].start], parts[:-1], index)
+    if "@" in secret and (named := parts[0].start):  # Made from the name, so it too must go.
+        names = invented("last_name", "a")
+        return names[index % len(names)].lower() + beginning[named:]
+    return beginning
 
 
 def _replaced(text: str, parts: Sequence[Part], index: int) -> str:
