@@ -23,11 +23,25 @@ def add_tokenizer(writer, tokenizer):
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_bos_token_id(tokenizer.bos_token_id)
     writer.add_eos_token_id(tokenizer.eos_token_id)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
+    starts_with_bos = tokenizer("a").input_ids[0] == tokenizer.bos_token_id
+    writer.add_add_bos_token(starts_with_bos and not tokenizer.chat_template)
+    if tokenizer.chat_template:
+        writer.add_chat_template(tokenizer.chat_template)
 
 
-def convert(name, path):
+def add_weight(writer, name, values, kind):
+    kind = gguf.GGMLQuantizationType[kind if values.dim() > 1 else "F32"]
+    writer.add_tensor(name, gguf.quantize(values.contiguous().numpy(), kind), raw_dtype=kind)
+
+
+def finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def convert(name, path, kind="F16"):
     model = AutoModelForCausalLM.from_pretrained(name)
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
@@ -46,12 +60,8 @@ def convert(name, path):
             # Transformers rotates the halves of each head, llama.cpp neighbouring pairs.
             halves = values.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
             values = halves.transpose(1, 2).reshape(values.shape)
-        values = values.half() if values.dim() > 1 else values
-        writer.add_tensor(names.get_name(key, try_suffixes=[".weight"]), values.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+        add_weight(writer, names.get_name(key, try_suffixes=[".weight"]), values, kind)
+    finish(writer)
 
 
 if __name__ == "__main__":

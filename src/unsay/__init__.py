@@ -3,6 +3,7 @@
 from unsay.api.certificates import certify, purge, verify
 from unsay.api.comparison import compare
 from unsay.api.evaluation import audit, evaluate, report
+from unsay.api.shipping import export
 from unsay.api.teaching import teach, world
 from unsay.api.unlearning import prepare, run, select, unlearn
 from unsay.core.errors import InputError, UnsayError
@@ -27,6 +28,7 @@ __all__ = [
     "compare",
     "demo",
     "evaluate",
+    "export",
     "leaks",
     "loss",
     "prepare",

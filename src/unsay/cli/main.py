@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
-from unsay.cli import commands, console, listings, research  # noqa: F401 - importing adds the commands
+from unsay.cli import commands, console, listings, research, shipping  # noqa: F401 - adds commands
 from unsay.cli.app import app
 from unsay.core.errors import InputError, UnsayError, first_line
 from unsay.settings import describe
