@@ -82,7 +82,7 @@ class GgufFile:
             )
         return sources
 
-    def _is_reproducible(self, kind: tensors.TensorType) -> bool:
+    def _is_reproducible(self, kind: gguf.GGMLQuantizationType) -> bool:
         """An importance matrix steers the rounding of all types below eight bits."""
         return tensors.can_quantize(kind) and not (self._calibrated and tensors.bits(kind) < 8)
 

@@ -58,7 +58,7 @@ def _dequantized(data: NDArray[Any], kind: TensorType) -> Tensor:
 
 def _paired_rotary(heads: int, weight: Tensor) -> Tensor:
     """Transformers rotates the two halves of each head, and llama.cpp neighbouring pairs."""
-    return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
+    return weight.reshape(heads, 2, -1, *weight.shape[1:]).transpose(1, 2).reshape(weight.shape)
 
 
 def layouts(tensor: gguf.ReaderTensor, weight: Tensor, config: Any) -> list[Layout]:
