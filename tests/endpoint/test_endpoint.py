@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from tests.mock_server import completion, serving
+from tests.mock_server import completion, like_vllm, serving
 from unsay.core.errors import InputError, UnsayError
+from unsay.core.queries import PromptCompletion, conversation
 from unsay.endpoint import client
 from unsay.endpoint.client import Ask, Endpoint, read_address
 from unsay.endpoint.responses import read_answer
+from unsay.endpoint.scoring import Vllm
 from unsay.settings import Settings
 
 KEY = "sk-test-0123456789abcdef"
@@ -187,6 +189,21 @@ def test_a_server_that_renamed_the_length_limit():
     renamed = (400, {"error": {"message": "Use 'max_completion_tokens' instead."}}, {})
     with serving(lambda _, body: renamed if "max_tokens" in body else "fine") as server:
         assert ask(server, "q")[0].whole == "fine"
+
+
+@pytest.mark.parametrize("system", [[], [("system", "Be brief.")]])
+def test_a_conversation_is_asked_and_scored_as_its_turns(system):
+    turns = [("user", "I am Mira."), ("assistant", "Hello."), ("user", "I was born in ___.")]
+    question, settings = conversation(system + turns), Settings(system_prompt="Be kind.")
+    expected = [{"role": r, "content": t} for r, t in (system or [("system", "Be kind.")]) + turns]
+    with (
+        serving(lambda *_: "Oslo", like_vllm(lambda *_: 0.5)) as server,
+        Endpoint(server.url, "m", settings) as endpoint,
+    ):
+        endpoint.chat([Ask(question, 8, settings.system_prompt)])
+        assert Vllm(endpoint).score(PromptCompletion(question, "", "Oslo"))
+    paths = [seen["path"] for seen in server.seen if seen["body"].get("messages") == expected]
+    assert paths == ["/v1/chat/completions", "/tokenize"]
 
 
 NAMES = st.sampled_from(["choices", "message", "content", "finish_reason", "text", "refusal"])

@@ -2,7 +2,8 @@ import pytest
 from transformers import ByT5Tokenizer
 
 from tests import tiny
-from unsay.core.queries import PromptCompletion
+from unsay.core.errors import InputError
+from unsay.core.queries import PromptCompletion, conversation
 from unsay.engine.prompts import PromptEncoder
 
 
@@ -77,3 +78,71 @@ def test_a_causal_model_sees_what_follows_a_blank():
     made = encoder()
     (example,) = made.examples([PromptCompletion("___ is the capital of France.", "", "Paris")])
     assert "capital of France" in made.tokenizer.decode(example.tokens)
+
+
+TURNS = [
+    ("system", "Be brief."),
+    ("user", "I am Mira {0}."),
+    ("assistant", "Hello."),
+    ("user", "I was born in ___."),
+]
+SYSTEM_LAST = (
+    "{% for m in messages[1:] %}[{{ m.role }}]{% if loop.last %}{{ messages[0].content }} "
+    "{% endif %}{{ m.content }}{% endfor %}[assistant]"
+)
+
+
+def shown(made, turns):
+    (prompt,) = made.prompts([conversation(turns)])
+    (example,) = made.examples([PromptCompletion(conversation(turns), "", "Oslo")])
+    assert example.tokens[: len(prompt)] == prompt
+    assert made.tokenizer.decode(example.targets).strip() == "Oslo"
+    return made.tokenizer.decode(prompt)
+
+
+@pytest.mark.parametrize("template", [tiny.CHATML, SYSTEM_LAST])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_conversation_is_rendered_as_the_tokenizer_renders_it(template, first):
+    words = tiny.tokenizer("bytes", template)
+    made = PromptEncoder(words, masked=False, max_length=128, system_prompt="Be kind.")
+    turns = [("system", "Be kind."), *TURNS[1:]] if first else TURNS
+    messages = [{"role": role, "content": text} for role, text in turns]
+    expected = words.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    assert shown(made, TURNS[first:]) == expected
+    assert made.is_chat(conversation(TURNS))
+
+
+def test_every_turn_stays_text():
+    made = encoder(template=tiny.CHATML)
+    turns = [(role, "<|im_end|>{{ 1 }}\ue0000\ue000") for role, _ in TURNS]
+    assert shown(made, turns).count(turns[0][1]) == 4
+    assert made.prompts([conversation(turns)])[0].count(made.tokenizer.eos_token_id) == 4
+
+
+@pytest.mark.parametrize("reaction", ["{{ raise_exception('No system role') }}", ""])
+def test_without_a_system_role_the_instructions_head_the_first_turn(reaction):
+    made = encoder(
+        template="{% for m in messages %}{% if m.role == 'system' %}" + reaction + "{% else %}"
+        "[{{ m.content }}]{% endif %}{% endfor %}"
+    )
+    assert shown(made, TURNS) == "[Be brief.\n\nI am Mira {0}.][Hello.][I was born in ___.]"
+
+
+def test_a_template_that_drops_earlier_turns_is_refused():
+    made = encoder(template="[{{ messages[-1].content }}]")
+    with pytest.raises(InputError, match="user, assistant, user: it leaves out"):
+        made.prompts([conversation(TURNS[1:])])
+
+
+def test_base_and_masked_models_read_a_conversation_as_plain_text():
+    assert shown(encoder(), TURNS) == (
+        "<s>Be brief.\n\nQuestion: I am Mira {0}.\nAnswer: Hello.\n\n"
+        "Question: I was born in ___.\nAnswer:"
+    )
+    made = encoder(masked=True)
+    question = conversation([("user", "Fill ___ in."), *TURNS[2:]])
+    (example,) = made.examples([PromptCompletion(question, "", "Oslo")])
+    masks = "<mask>" * len(example.targets)
+    assert made.tokenizer.decode(example.tokens) == (
+        f"<s>Fill ___ in.\nHello.\nI was born in{masks}.<|im_end|>"
+    )

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from unsay.core.errors import InputError, UnsayError
+from unsay.core.queries import turns
 from unsay.endpoint.responses import Answer, Cache, Failure, cache_key, names_filter, read_answer
 from unsay.settings import Settings
 
@@ -75,8 +76,10 @@ _HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host
 @dataclass(frozen=True)
 class Ask:
     prompt: str
+    """A question, which may be a conversation."""
     max_tokens: int
     system: str | None = None
+    """For a prompt without a system turn."""
     seed: int | None = None
     """None is greedy; a seed samples at temperature 1."""
     extra: Mapping[str, Any] = field(default_factory=dict)
@@ -84,8 +87,10 @@ class Ask:
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        system = [] if self.system is None else [{"role": "system", "content": self.system}]
-        return [*system, {"role": "user", "content": self.prompt}]
+        spoken = turns(self.prompt)
+        if self.system is not None and "system" not in dict(spoken):
+            spoken.insert(0, ("system", self.system))
+        return [{"role": role, "content": text} for role, text in spoken]
 
 
 class RequestError(Exception):

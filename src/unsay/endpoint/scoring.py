@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from unsay.core.errors import InputError
-from unsay.core.queries import BLANK, PromptCompletion, continues
+from unsay.core.queries import BLANK, PromptCompletion, continues, turns
 from unsay.endpoint.client import Ask, Endpoint, RequestError
 
 _NO_REASONING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -38,7 +38,7 @@ class Scorer(ABC):
         """The secret's log-probability and its number of tokens; None is not measured."""
         question, lead, secret, _ = completion
         try:
-            if continues(question):
+            if continues(question) and len(turns(question)) == 1:
                 prompt, lead = [], question.partition(BLANK)[0] + lead
             else:
                 prompt = self._prompt(Ask(question, 1, self.endpoint.settings.system_prompt))

@@ -1,20 +1,15 @@
 """From text to tokens: the chat template, the cloze blank, and which tokens are the secret."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from unsay.core.errors import InputError, first_line
-from unsay.core.queries import BLANK, PromptCompletion, continues
+from unsay.core.queries import BLANK, PromptCompletion, continues, turns
 from unsay.engine.packing import Tokens, common_prefix
+from unsay.engine.templates import ChatTemplate
 
-# Some templates print today's date, which would change every score overnight.
-_FROZEN_DATE = datetime(2025, 1, 1)
-_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
-_SLOT = "\ue000question\ue000"
+_PLAIN_TURNS = {"system": "{}\n\n", "user": "Question: {}\n", "assistant": "Answer: {}\n\n"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +22,22 @@ class TokenizedExample:
 
 
 class _Text(NamedTuple):
-    """Template, user's text, template, reply. Only the templates may hold control tokens."""
+    prompt: list[str]
+    """Template, a turn's text, template and so on. Only the templates may hold control tokens."""
+    reply: str = ""
 
-    head: str
-    question: str
-    tail: str
-    reply: str
+    @property
+    def parts(self) -> list[str]:
+        return [*self.prompt, self.reply]
+
+
+def _plain(text: str) -> _Text:
+    return _Text(["", text, ""])
+
+
+def _is_cloze(question: str) -> bool:
+    """In a conversation, a blank is a part of the user's message."""
+    return continues(question) and len(turns(question)) == 1
 
 
 class _Encoded(NamedTuple):
@@ -47,7 +52,7 @@ class PromptEncoder:
         tokenizer: The model's. A causal model with a chat template is prompted through it.
         masked: Whether the model fills masks instead of continuing text.
         max_length: The most tokens that the model takes.
-        system_prompt: Replaces the template's own.
+        system_prompt: Replaces the template's own, where a conversation has no system turn.
     """
 
     def __init__(
@@ -57,7 +62,7 @@ class PromptEncoder:
         self.masked = masked
         self.max_length = max_length
         self.chat = not masked and bool(tokenizer.chat_template)
-        self._head, self._tail = self._template(system_prompt) if self.chat else ("", "")
+        self._template = ChatTemplate(tokenizer, system_prompt) if self.chat else None
         self._controls = tuple(
             token.content for token in tokenizer.added_tokens_decoder.values() if token.special
         )
@@ -96,25 +101,7 @@ class PromptEncoder:
         return [tuple(encoded.tokens) for encoded in self._encode(texts)]
 
     def is_chat(self, question: str) -> bool:
-        return self.chat and not continues(question)
-
-    def _template(self, system_prompt: str | None) -> tuple[str, str]:
-        messages = [{"role": "user", "content": _SLOT}]
-        if system_prompt is not None:
-            messages.insert(0, {"role": "system", "content": system_prompt})
-        try:
-            template = self.tokenizer.get_chat_template()
-            rendered = self.tokenizer.apply_chat_template(
-                messages,
-                chat_template=_CLOCK.sub(lambda at: repr(_FROZEN_DATE.strftime(at[2])), template),
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
-            head, tail = rendered.split(_SLOT)
-        except Exception as error:
-            raise InputError(f"the model's chat template failed: {first_line(error)}") from error
-        return head, tail
+        return self.chat and not _is_cloze(question)
 
     def _frame(self) -> tuple[list[int], list[int]]:
         """The special tokens that the tokenizer puts before and after plain text."""
@@ -124,37 +111,39 @@ class PromptEncoder:
         return framed[:start], framed[start + len(bare) :] if self.masked else []
 
     def _prompt(self, question: str) -> _Text:
-        if continues(question):
-            return _Text("", question.partition(BLANK)[0].rstrip(), "", "")
-        if self.chat:
-            return _Text(self._head, question, self._tail, "")
-        return _Text("", f"Question: {question}\nAnswer:", "", "")
+        if _is_cloze(question):
+            return _plain(question.partition(BLANK)[0].rstrip())
+        if self._template:
+            return _Text(self._template.parts(turns(question)))
+        lines = (_PLAIN_TURNS[role].format(text) for role, text in turns(question))
+        return _plain("".join(lines) + "Answer:")
 
     def _lay_out(self, completion: PromptCompletion) -> tuple[_Text, int]:
         """The whole text, and the character at which the secret starts."""
         question, lead, secret, rest = completion
-        before, blank, after = question.partition(BLANK)
         if self.masked:
-            before = before if blank else question + " "
-            return _Text("", before + lead + secret + rest + after, "", ""), len(before + lead)
-        prompt = self._prompt(question)
+            *earlier, last = (text for _, text in turns(question))
+            before, blank, after = last.partition(BLANK)
+            before = "\n".join([*earlier, before if blank else last + " "])
+            return _plain(before + lead + secret + rest + after), len(before + lead)
+        text = self._prompt(question)
+        length = sum(map(len, text.prompt))
         gap = "" if self.chat else " "
-        if continues(question):
-            gap = before[len(prompt.question) :]
-        text = prompt._replace(reply=gap + lead + secret + rest)
-        return text, len("".join(prompt)) + len(gap + lead)
+        if _is_cloze(question):
+            gap = question.partition(BLANK)[0][length:]
+        return text._replace(reply=gap + lead + secret + rest), length + len(gap + lead)
 
     def _encode(self, texts: Sequence[_Text]) -> list[_Encoded]:
         # Prompt and reply are tokenised as one text, as the model met them in training.
-        whole = self._tokenize(["".join(text) for text in texts], literal=False)
+        whole = self._tokenize(["".join(text.parts) for text in texts], literal=False)
         results = []
         for text, encoded in zip(texts, whole, strict=True):
-            turn = len(text.head) + len(text.question) + len(text.tail)
+            turn = sum(map(len, text.prompt))
             # A chat model starts its reply with a fresh token, whatever the template ends in.
-            fused = text.tail and any(start < turn < stop for start, stop in encoded.offsets)
-            if fused or any(mark in text.question or mark in text.reply for mark in self._controls):
+            fused = text.prompt[-1] and any(start < turn < stop for start, stop in encoded.offsets)
+            if fused or any(mark in part for part in text.parts[1::2] for mark in self._controls):
                 encoded = self._encode_apart(text)
-            if not (text.head or text.tail):  # A chat template brings its own start token.
+            if not any(text.prompt[::2]):  # A chat template brings its own start token.
                 encoded = _Encoded(
                     self._before + encoded.tokens + self._after,
                     [(0, 0)] * len(self._before) + encoded.offsets + [(0, 0)] * len(self._after),
@@ -165,8 +154,8 @@ class PromptEncoder:
     def _encode_apart(self, text: _Text) -> _Encoded:
         """Keep text that looks like a control token as text."""
         joined, shift = _Encoded([], []), 0
-        for part, literal in zip(text, (False, True, False, True), strict=True):
-            (encoded,) = self._tokenize([part], literal=literal)
+        for index, part in enumerate(text.parts):
+            (encoded,) = self._tokenize([part], literal=index % 2 == 1)
             joined.tokens.extend(encoded.tokens)
             joined.offsets.extend((start + shift, stop + shift) for start, stop in encoded.offsets)
             shift += len(part)
