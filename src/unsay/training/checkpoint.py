@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unsay.core.errors import UnsayError, first_line
 from unsay.core.files import replacing
+from unsay.engine.forward import is_out_of_memory
 from unsay.engine.weights import assign
 
 SECONDS_BETWEEN = 60.0
@@ -23,9 +25,19 @@ class Checkpoint:
         """Put the saved weights in place and return the state saved with them, if there is one."""
         if not self.path.exists():
             return None
-        saved = torch.load(self.path, map_location="cpu", weights_only=True)
-        assign(self.weights, saved["weights"])
-        return dict(saved["state"])
+        try:
+            saved = torch.load(self.path, map_location="cpu", weights_only=True)
+            values = {name: saved["weights"][name].view_as(w) for name, w in self.weights.items()}
+            state = dict(saved["state"])
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise UnsayError(
+                f"{self.path} is damaged ({first_line(error).partition('. ')[0]}); delete it, and "
+                "the same command trains again from the first step"
+            ) from error
+        assign(self.weights, values)
+        return state
 
     def save_if_due(self, state: Mapping[str, Any]) -> None:
         if time.monotonic() - self._saved_at >= SECONDS_BETWEEN:
