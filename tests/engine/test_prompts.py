@@ -100,7 +100,7 @@ def shown(made, turns):
     return made.tokenizer.decode(prompt)
 
 
-@pytest.mark.parametrize("template", [tiny.CHATML, SYSTEM_LAST])
+@pytest.mark.parametrize("template", [tiny.CHATML + "\n", SYSTEM_LAST])
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_conversation_is_rendered_as_the_tokenizer_renders_it(template, first):
     words = tiny.tokenizer("bytes", template)
@@ -123,9 +123,9 @@ def test_every_turn_stays_text():
 def test_without_a_system_role_the_instructions_head_the_first_turn(reaction):
     made = encoder(
         template="{% for m in messages %}{% if m.role == 'system' %}" + reaction + "{% else %}"
-        "[{{ m.content }}]{% endif %}{% endfor %}"
+        "{{ m.content }}|{% endif %}{% endfor %}"
     )
-    assert shown(made, TURNS) == "[Be brief.\n\nI am Mira {0}.][Hello.][I was born in ___.]"
+    assert shown(made, TURNS) == "Be brief.\n\nI am Mira {0}.|Hello.|I was born in ___.|"
 
 
 def test_a_template_that_drops_earlier_turns_is_refused():
@@ -146,3 +146,31 @@ def test_base_and_masked_models_read_a_conversation_as_plain_text():
     assert made.tokenizer.decode(example.tokens) == (
         f"<s>Fill ___ in.\nHello.\nI was born in{masks}.<|im_end|>"
     )
+
+
+def template(reply, prompt):
+    """`reply` opens an assistant's turn, and `prompt` is the generation prompt."""
+    return (
+        "{% for m in messages %}{% if m.role == 'user' %}[{{ m.content }}]{% else %}"
+        f"{{{{ {reply!r} + m.content }}}}<|im_end|>{{% endif %}}{{% endfor %}}"
+        f"{{% if add_generation_prompt %}}{{{{ {prompt!r} }}}}{{% endif %}}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "prompt", "opening", "answer"),
+    [
+        ("bot<channel>final:", "bot", "bot<channel>final:", "Paris"),
+        ("bot:", "bot:<think>\n", "bot:<think>\n\n</think>\n\n", "Paris"),
+        ("bot:<think></think>", "bot:<think>", "bot:<think></think>", "Paris"),
+        ("bot:", "bot:<think></think>", "bot:<think></think>", "Paris"),
+        (" ", "", "", " Paris"),
+    ],
+)
+def test_the_answer_is_scored_where_the_template_puts_it(reply, prompt, opening, answer):
+    made = encoder(template=template(reply, prompt))
+    (example,) = made.examples([PromptCompletion("Where?", "", "Paris")])
+    (tokens,) = made.prompts(["Where?"])
+    assert made.tokenizer.decode(tokens) == f"[Where?]{opening}"
+    assert example.tokens[: example.positions[0] + 1] == tokens
+    assert made.tokenizer.decode(example.targets) == answer

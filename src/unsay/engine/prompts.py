@@ -128,7 +128,7 @@ class PromptEncoder:
             return _plain(before + lead + secret + rest + after), len(before + lead)
         text = self._prompt(question)
         length = sum(map(len, text.prompt))
-        gap = "" if self.chat else " "
+        gap = self._template.gap if self._template else " "
         if _is_cloze(question):
             gap = question.partition(BLANK)[0][length:]
         return text._replace(reply=gap + lead + secret + rest), length + len(gap + lead)
