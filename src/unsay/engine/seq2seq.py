@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import langcodes
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
@@ -37,6 +38,11 @@ def load_writer(name: str, settings: Settings) -> "ChatWriter | Seq2SeqWriter":
 
 class ChatWriter:
     def __init__(self, name: str, settings: Settings) -> None:
+        if "source_lang_code" in str(load_tokenizer(name).chat_template):
+            raise InputError(
+                f"the chat template of {name!r} takes only requests in TranslateGemma's own form, "
+                "which is not supported; give a chat model, or NLLB, M2M100, MADLAD or Marian"
+            )
         # The system prompt belongs to the model under test.
         self._engine = load(name, settings.model_copy(update={"system_prompt": None}))
         if not self._engine.encoder.chat:
@@ -98,12 +104,13 @@ class Seq2SeqWriter:
     def _prefix(self, source: str, target: str) -> str | None:
         if {source, target} <= self._languages.keys():
             return ""
-        fixed_pair = [
-            _code(getattr(self._tokenizer, f"{side}_lang", None)) for side in ("source", "target")
-        ]
-        if target in self._targets and fixed_pair[0] in (None, source):
+        fixed_source, fixed_target = (
+            getattr(self._tokenizer, f"{side}_lang", None) for side in ("source", "target")
+        )
+        reads = _code(fixed_source) == source or _is_group(fixed_source)
+        if target in self._targets and (reads or not _code(fixed_source)):
             return self._targets[target] + " "
-        if fixed_pair == [source, target]:
+        if reads and _code(fixed_target) == target:
             return ""
         tasks = getattr(self._model.config, "task_specific_params", None) or {}
         for task, options in tasks.items():
@@ -134,27 +141,41 @@ class Seq2SeqWriter:
     def _generate(
         self, prompts: Sequence[str], budget: int, seed: int | None, **options: Any
     ) -> list[str | None]:
-        tokenizer, replies = self._tokenizer, list[str | None]()
-        for start in range(0, len(prompts), _BATCH):
-            batch = list(prompts[start : start + _BATCH])
+        tokenizer, replies = self._tokenizer, dict[int, str]()
+        # Past the end of a table of positions, one looping reply would fail its whole batch.
+        positions = getattr(self._model.config, "max_position_embeddings", None) or 2**20
+        lengths = [len(tokenizer(prompt, verbose=False)["input_ids"]) for prompt in prompts]
+        fitting = [index for index, length in enumerate(lengths) if length <= positions]
+        for start in range(0, len(fitting), _BATCH):
+            indices = fitting[start : start + _BATCH]
+            batch = [prompts[index] for index in indices]
             inputs = tokenizer(batch, padding=True, return_tensors="pt", verbose=False)
             with torch.random.fork_rng():
                 torch.manual_seed(seed or 0)
                 output = self._model.generate(
                     **inputs.to(self._model.device),
-                    max_new_tokens=budget,
+                    max_new_tokens=min(budget, positions - 1),
                     num_beams=1,
                     do_sample=seed is not None,
                     forced_eos_token_id=None,
                     **options,
                 )
-            for tokens in output[:, 1:].tolist():
+            for index, tokens in zip(indices, output[:, 1:].tolist(), strict=True):
                 # Decoding would hide a letter that the vocabulary lacks, and so misspell a name.
-                whole = tokenizer.eos_token_id in tokens and tokenizer.unk_token_id not in tokens
-                replies.append(
-                    tokenizer.decode(tokens, skip_special_tokens=True) if whole else None
-                )
-        return replies
+                if tokenizer.eos_token_id in tokens and tokenizer.unk_token_id not in tokens:
+                    replies[index] = tokenizer.decode(tokens, skip_special_tokens=True)
+        return [replies.get(index) for index in range(len(prompts))]
+
+
+def _is_group(tag: str | None) -> bool:
+    """Whether a Marian model's source is several languages, as mul, ROMANCE, es+fr and gem are.
+
+    Its files do not list them. A language that it cannot read fails the translation checks.
+    """
+    if not tag or tag.isupper() or "+" in tag:
+        return bool(tag)
+    name = langcodes.Language.get(tag).language_name() if langcodes.tag_is_valid(tag) else ""
+    return name.endswith(" languages")
 
 
 def _code(tag: str | None) -> str | None:
