@@ -1,7 +1,6 @@
 """Sentence embeddings, for telling whether two texts mean the same."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ from torch import Tensor
 from torch.nn.functional import linear
 from transformers import AutoModel
 from transformers.modeling_utils import load_state_dict
-from transformers.utils.hub import cached_file
 
 from unsay.core.errors import InputError, first_line
 from unsay.core.files import read_json
 from unsay.engine.loading import find_device, load_tokenizer, silence_transformers
+from unsay.engine.model_files import model_file
 from unsay.settings import Settings
 
 _BATCH = 32
+_DENSE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _ACTIVATIONS = {"Tanh": torch.nn.Tanh(), "Identity": torch.nn.Identity()}
 
 
@@ -63,24 +63,23 @@ class SentenceEncoder:
         return rows.reshape(len(texts), -1 if texts else self._model.config.hidden_size)
 
 
-def _file(name: str, path: str) -> str:
-    return cached_file(name, path, _raise_exceptions_for_missing_entries=False) or ""
-
-
 def _part(name: str, folder: str) -> dict[str, Any]:
     """The settings of a module that follows the Transformer, or none."""
-    modules = _file(name, "modules.json")
-    if not modules or f'"{folder}"' not in Path(modules).read_text(encoding="utf-8"):
+    modules = model_file(name, "modules.json")
+    if not modules or f'"{folder}"' not in modules.read_text(encoding="utf-8"):
         return {}
-    return dict(read_json(Path(_file(name, f"{folder}/config.json"))))
+    if not (config := model_file(name, f"{folder}/config.json")):
+        raise InputError(f"it lacks {folder}/config.json")
+    return dict(read_json(config))
 
 
 def _dense(name: str) -> Callable[[Tensor], Tensor]:
     if not (config := _part(name, "2_Dense")):
         return torch.nn.Identity()
-    weights = load_state_dict(
-        _file(name, "2_Dense/model.safetensors") or _file(name, "2_Dense/pytorch_model.bin")
-    )
+    files = (model_file(name, f"2_Dense/{file}") for file in _DENSE_WEIGHTS)
+    if not (file := next(filter(None, files), None)):
+        raise InputError("it lacks the weights of 2_Dense")
+    weights = load_state_dict(str(file))
     after = _ACTIVATIONS[config["activation_function"].rpartition(".")[2]]
     return lambda pooled: after(
         linear(pooled, weights["linear.weight"], weights.get("linear.bias"))

@@ -15,10 +15,11 @@ from unsay.engine.distributed import data_parallel
 from unsay.engine.distributed.data_parallel import Job, Result
 from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup
-from unsay.engine.forward import Batch, Runner, check_sequences, packing_fault, retry_on_oom
-from unsay.engine.generation import Request, cache_works, decode, pick_tokens, request_batches
+from unsay.engine.forward import Batch, Runner, retry_on_oom
+from unsay.engine.generation import Request, UncachedDecoder, decode, pick_tokens, request_batches
 from unsay.engine.products import speed_up
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
+from unsay.engine.selfcheck import fast_paths
 from unsay.engine.weights import OriginalWeights
 
 # Attention inside a row is quadratic, so a row is only as long as matrix multiplies need.
@@ -59,6 +60,8 @@ class Engine:
         self.group: ProcessGroup | None = None
         self.fsdp: FsdpConfig | None = None
         self.notes: list[str] = []
+        self.sources: list[str] = []
+        """What it was loaded from: a model, or an adapter and then its base."""
         self.config = model.config.get_text_config()
         limit = getattr(self.config, "max_position_embeddings", None) or 2**20
         capacity = min(ROW_TOKENS.get(model.device.type, 512), limit)
@@ -69,13 +72,13 @@ class Engine:
         )
         special = set(tokenizer.all_special_ids)
         vocabulary = [token for token in range(min(len(tokenizer), 2000)) if token not in special]
-        sequences = check_sequences(self.runner, vocabulary, self.max_length)
-        if fault := packing_fault(self.runner, sequences):
-            self.runner.packed = False
+        fault, self._decoder = retry_on_oom(
+            self.runner, partial(fast_paths, self.runner, vocabulary, self.max_length)
+        )
+        if fault:
             self.notes.append(f"Queries are not packed for this model, so it runs slower: {fault}.")
-        self._cached = not masked and self.runner.packed and cache_works(self.runner, sequences[:2])
-        if not masked and self.runner.packed and not self._cached:
-            self.notes.append("This model's cache cannot be shared, so generation runs slower.")
+        if not masked and self._decoder is UncachedDecoder:
+            self.notes.append("This model's cache cannot be used, so generation runs slower.")
         self.runner.bf16 = bf16  # Only now: the checks need full precision.
 
     @property
@@ -202,9 +205,10 @@ class Engine:
 
     def _generate(self, requests: Sequence[Request]) -> list[Reply]:
         replies: dict[int, Reply] = {}
-        for batch in request_batches(self.runner, requests):
+        kind = self._decoder
+        for batch in request_batches(self.runner, requests, equal_lengths=kind.equal_lengths):
             chosen = [requests[index] for index in batch]
-            outputs = decode(self.runner, chosen, self._stops, cached=self._cached)
+            outputs = decode(self.runner, chosen, self._stops, kind)
             for index, (tokens, ended) in zip(batch, outputs, strict=True):
                 replies[index] = Reply(self._decode_text(tokens), ended)
         return [replies[index] for index in range(len(requests))]
@@ -218,7 +222,7 @@ class Engine:
             scored, rows = _scored_indices(batch, examples)
             _, output = self.runner.run(batch.inputs, scored, states_only=True)
             rows = [example_rows[:count] for example_rows in rows]
-            parts = _states_at(output, scored, rows).cpu().split(list(map(len, rows)))
+            parts = self._states_at(output, scored, rows).cpu().split(list(map(len, rows)))
             states.update(zip(batch.paths, parts, strict=True))
         # A view would be pickled with all of its batch.
         return [states[index].clone() for index in range(len(examples))]
@@ -231,8 +235,13 @@ class Engine:
         logits, output = self.runner.run(batch.inputs, scored, **options)
         scores = self._scores(logits, rows, [examples[index] for index in batch.paths], needs)
         if "states" in needs:
-            return replace(scores, states=_states_at(output, scored, rows))
+            return replace(scores, states=self._states_at(output, scored, rows))
         return scores
+
+    def _states_at(self, output: Any, scored: list[int], rows: list[list[int]]) -> Tensor:
+        indices = [scored[row] for example_rows in rows for row in example_rows]
+        layers = map(self.runner.active_stream, output.hidden_states)
+        return torch.stack([layer.flatten(0, 1)[indices].float() for layer in layers], 1)
 
     def _scores(
         self,
@@ -294,8 +303,3 @@ def _scored_indices(
         for index, path in batch.paths.items()
     ]
     return list(scored), rows
-
-
-def _states_at(output: Any, scored: list[int], rows: list[list[int]]) -> Tensor:
-    indices = [scored[row] for example_rows in rows for row in example_rows]
-    return torch.stack([layer.flatten(0, 1)[indices].float() for layer in output.hidden_states], 1)

@@ -1,14 +1,19 @@
 """Saving a model as a plain Hugging Face folder, in the number format that it came in."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
+from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from unsay.core.files import replacing
 from unsay.core.seeds import stream
 from unsay.engine.engine import Engine
+from unsay.engine.loading import quantization_method, read_config
+from unsay.engine.model_files import copy_side_files, weight_files
 from unsay.engine.prompts import TokenizedExample
 
 SHARD_BYTES = 5 * 10**9
@@ -16,7 +21,7 @@ _ENOUGH_KEPT = 0.9
 
 
 def export(engine: Engine, folder: Path, card: str, dtype: torch.dtype = torch.float32) -> None:
-    """Write the model in `dtype` and its tokenizer to `folder`, with `card` as README.md."""
+    """Write the model in `dtype`, the original's side files, and `card` as README.md."""
     model = engine.model
     weights = model.state_dict(keep_vars=True)
     # Tied weights must stay one tensor, so that they are saved once.
@@ -26,14 +31,43 @@ def export(engine: Engine, folder: Path, card: str, dtype: torch.dtype = torch.f
     }
     with replacing(folder) as aside:
         values = {name: cast[id(weight)] for name, weight in weights.items()}
-        model.save_pretrained(aside, state_dict=values, max_shard_size=SHARD_BYTES)
+        values = revert_weight_conversion(model, remove_tied_weights_from_state_dict(values, model))
+        if engine.sources:
+            values |= _original_tensors(engine, values, dtype)
+        model.save_pretrained(
+            aside, state_dict=values, max_shard_size=SHARD_BYTES, save_original_format=False
+        )
         model.config.dtype = dtype  # `save_pretrained` names the type of the weights in memory.
         for part in model.config.sub_configs:
             if (inner := getattr(model.config, part, None)) is not None:
                 inner.dtype = dtype
         model.config.save_pretrained(aside)
         engine.tokenizer.save_pretrained(aside)
+        copy_side_files(engine.sources, aside)
         (aside / "README.md").write_text(card, encoding="utf-8")
+
+
+def _original_tensors(
+    engine: Engine, values: dict[str, Tensor], dtype: torch.dtype
+) -> dict[str, Tensor]:
+    """What loading lost: unchanged tensors that were stored in fp32, and parts that never run.
+
+    Of the latter, such as layers for speculative decoding, only those that the architecture
+    declares are kept. An unknown tensor could be a copy of a weight from before unlearning.
+    """
+    source, loaded = engine.sources[-1], engine.model.state_dict()
+    quantized = quantization_method(read_config(source))
+    unused = () if quantized else engine.model._keys_to_ignore_on_load_unexpected or ()
+    tensors = {}
+    for file in weight_files(source):
+        for name in file.keys():  # noqa: SIM118
+            if name in values:
+                exact = dtype != torch.float32 and file.get_slice(name).get_dtype() == "F32"
+                if exact and (stored := file.get_tensor(name)).to(dtype).equal(values[name]):
+                    tensors[name] = stored
+            elif name not in loaded and any(re.search(pattern, name) for pattern in unused):
+                tensors[name] = file.get_tensor(name)
+    return tensors
 
 
 def stochastic_round(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:

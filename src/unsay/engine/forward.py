@@ -15,13 +15,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from unsay.core.errors import UnsayError, first_line
 from unsay.core.progress import warn
-from unsay.core.seeds import stream
 from unsay.engine.attention import BlockMask
 from unsay.engine.packing import Row, Tokens, pack
 
 Result = TypeVar("Result")
 
-_PACKING_TOLERANCE = 2e-3
 # Below this many tokens a batch, gradient checkpointing costs less than halving again.
 _CHECKPOINT_AT = 256
 _FEWEST_TOKENS = 16
@@ -203,40 +201,14 @@ class Runner:
             if handle is not None:
                 handle.remove()
 
+    def active_stream(self, states: Tensor) -> Tensor:
+        """A view [batch, tokens, width]. Gemma 3n carries several streams, and computes on one."""
+        if states.ndim == 3:
+            return states
+        return states[getattr(self.model.config.get_text_config(), "altup_active_idx", 0)]
+
     def tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)
-
-
-def check_sequences(runner: Runner, vocabulary: list[int], max_length: int) -> list[Tokens]:
-    """Random sequences that fill a row: a window counted in indices fails only far into one."""
-    random = stream(0, "self-check")
-    length = min(12, max_length - 4)
-    root = random.choice(vocabulary, length // 2).tolist()
-    count = runner.capacity // length if runner.masked else runner.capacity * 2 // length - 2
-    return [
-        (*root, *random.choice(vocabulary, length - len(root) - index % 2).tolist())
-        for index in range(max(3, count))
-    ]
-
-
-@torch.no_grad()
-def packing_fault(runner: Runner, sequences: Sequence[Tokens]) -> str | None:
-    """Why packed rows are wrong for this model, or None if they score as plain ones do."""
-
-    def last_log_probabilities(batch: Batch, index: int) -> Tensor:
-        return runner.run(batch.inputs, batch.paths[index][-2:])[0].log_softmax(-1)
-
-    if not runner.attention_only:
-        return "it has layers that a tree mask cannot steer"
-    try:
-        batch = next(runner.batches(sequences))
-        last = list(batch.paths)[-1]
-        packed = last_log_probabilities(batch, last)
-    except Exception as error:
-        return f"it rejects a tree mask ({first_line(error)})"
-    plain = last_log_probabilities(next(runner.plain_batches([sequences[last]])), 0)
-    gap = float((packed - plain).abs().max())
-    return None if gap <= _PACKING_TOLERANCE else f"packed and plain scores differ by {gap:.2g}"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,11 +5,12 @@ head that shares them. In a large batch that costs as much as the products with 
 cache here does none of the three.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -99,16 +100,20 @@ class Request:
     """None decodes greedily. A seed samples at temperature 1, whatever else is in the batch."""
 
 
-def request_batches(runner: Runner, requests: Sequence[Request]) -> Iterator[list[int]]:
+def request_batches(
+    runner: Runner, requests: Sequence[Request], *, equal_lengths: bool
+) -> Iterator[list[int]]:
     """Neighbours in the tree, as many as keep their keys and values within the runner's budget."""
     config = runner.model.config.get_text_config()
     per_token = 8 * config.num_hidden_layers * config.hidden_size
     batch: list[int] = []
     longest = 0
-    for index in sorted(range(len(requests)), key=lambda index: requests[index].prompt):
+    keys = [(len(request.prompt) if equal_lengths else 0, request.prompt) for request in requests]
+    for index in sorted(range(len(requests)), key=keys.__getitem__):
         need = len(requests[index].prompt) + requests[index].budget
         longest = max(longest, need)
-        if len(batch) * longest * per_token > runner.decoding_bytes or len(batch) == 256:
+        full = len(batch) * longest * per_token > runner.decoding_bytes or len(batch) == 256
+        if full or (batch and keys[index][0] != keys[batch[0]][0]):
             yield batch
             batch, longest = [], need
         batch.append(index)
@@ -131,29 +136,67 @@ def pick_tokens(logits: Tensor, uniforms: Sequence[float | None]) -> list[int]:
     return tokens.tolist()
 
 
-class _UncachedDecoder:
-    """Next-token logits with no cache, for architectures whose state we cannot share."""
+class Decoder(ABC):
+    """Next-token logits [rows, vocabulary] for a batch of prompts."""
+
+    equal_lengths: ClassVar = False
+    """Whether all prompts of a batch must be equally long."""
 
     def __init__(self, runner: Runner, prompts: list[Tokens]) -> None:
-        self.runner, self.sequences = runner, prompts
+        self.runner, self.prompts = runner, prompts
+
+    @abstractmethod
+    def prefill(self) -> Tensor:
+        """After the prompts."""
+
+    @abstractmethod
+    def step(self, kept: list[int], tokens: list[int]) -> Tensor:
+        """After a further token for each of the rows that are kept."""
+
+
+class UncachedDecoder(Decoder):
+    """Reads everything again for each token, which is right for any architecture."""
 
     def prefill(self) -> Tensor:
         rows: dict[int, Tensor] = {}
-        for batch in self.runner.batches(self.sequences):
+        for batch in self.runner.batches(self.prompts):
             logits, _ = self.runner.run(batch.inputs, [path[-1] for path in batch.paths.values()])
             rows.update(zip(batch.paths, logits, strict=True))
         return torch.stack([rows[index] for index in range(len(rows))])
 
     def step(self, kept: list[int], tokens: list[int]) -> Tensor:
-        self.sequences = [(*self.sequences[row], t) for row, t in zip(kept, tokens, strict=True)]
+        self.prompts = [(*self.prompts[row], t) for row, t in zip(kept, tokens, strict=True)]
         return self.prefill()
 
 
-class _CachedDecoder:
-    """Next-token logits from keys and values that a tree pass computed once per prefix."""
+class ModelCacheDecoder(Decoder):
+    """Keeps the model's own cache, such as a hybrid's. Padding would enter a recurrent state."""
+
+    equal_lengths: ClassVar = True
+    cache: Any = None
+
+    def prefill(self) -> Tensor:
+        return self._read(self.prompts)
+
+    def step(self, kept: list[int], tokens: list[int]) -> Tensor:
+        if len(kept) < self.rows:
+            self.cache.reorder_cache(self.runner.tensor(kept))
+        return self._read([(token,) for token in tokens])
+
+    def _read(self, rows: list[Tokens]) -> Tensor:
+        self.rows, length = len(rows), len(rows[0])
+        ends = list(range(length - 1, len(rows) * length, length))
+        inputs = {"input_ids": self.runner.tensor(rows)}
+        logits, output = self.runner.run(inputs, ends, cache=self.cache, use_cache=True)
+        self.cache = output.cache
+        return logits
+
+
+class SharedCacheDecoder(Decoder):
+    """Keeps keys and values that a tree pass computed once per prefix."""
 
     def __init__(self, runner: Runner, prompts: list[Tokens]) -> None:
-        self.runner, self.prompts = runner, prompts
+        super().__init__(runner, prompts)
         width = max(map(len, prompts))
         # Rows are right-aligned; a negative position marks a slot that holds nothing.
         self.positions = runner.tensor([list(range(len(p) - width, len(p))) for p in prompts])
@@ -200,7 +243,7 @@ class _CachedDecoder:
 
 @torch.no_grad()
 def decode(
-    runner: Runner, requests: Sequence[Request], stops: set[int], *, cached: bool
+    runner: Runner, requests: Sequence[Request], stops: set[int], kind: type[Decoder]
 ) -> list[tuple[list[int], bool]]:
     """Continue the prompts as one batch.
 
@@ -208,7 +251,7 @@ def decode(
         runner: Runs the model.
         requests: What to continue.
         stops: The tokens that end a reply.
-        cached: Whether to keep keys and values between steps.
+        kind: What is kept between steps.
 
     Returns:
         Each request's new tokens, and whether the model ended them itself.
@@ -217,9 +260,7 @@ def decode(
         None if request.seed is None else np.random.default_rng(request.seed).random(request.budget)
         for request in requests
     ]
-    decoder = (_CachedDecoder if cached else _UncachedDecoder)(
-        runner, [request.prompt for request in requests]
-    )
+    decoder = kind(runner, [request.prompt for request in requests])
     outputs: list[list[int]] = [[] for _ in requests]
     ended = [False] * len(requests)
     active, logits, step = list(range(len(requests))), decoder.prefill(), 0
@@ -240,13 +281,3 @@ def decode(
         kept = _compacted(kept)
         active, step = [active[row] for row in kept], step + 1
         logits = decoder.step(kept, [tokens[row] for row in kept])
-
-
-def cache_works(runner: Runner, prompts: Sequence[Tokens]) -> bool:
-    """Whether this model decodes the same with the shared cache as without it."""
-    requests = [Request(prompt, 3) for prompt in prompts]
-    try:
-        cached = decode(runner, requests, set(), cached=True)
-    except Exception:
-        return False
-    return cached == decode(runner, requests, set(), cached=False)

@@ -18,13 +18,16 @@ from transformers.pytorch_utils import Conv1D
 from unsay.core.errors import InputError
 from unsay.engine.distributed import data_parallel
 from unsay.engine.engine import Engine
+from unsay.engine.experts import ExpertWeight, find_experts, is_expert_stack
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import (
     OriginalWeights,
     assign,
     feed_forward_weights,
+    find_blocks,
     layer_matrices,
     snapshot,
+    text_weights,
 )
 
 _QUANTIZATION_GROUP = 64
@@ -40,7 +43,7 @@ def trainable(
     layers the feed-forward matrices train, or without `feed_forward` all matrices.
     """
     if layers is None or (layers == (0, 1) and not feed_forward):
-        weights = engine.parameters()
+        weights = text_weights(engine.model)
     else:
         weights = (feed_forward_weights if feed_forward else layer_matrices)(engine.model, layers)
     try:
@@ -55,15 +58,18 @@ def trainable(
 def lora(
     engine: Engine, layers: tuple[float, float], rank: int, seed: int
 ) -> Iterator[dict[str, Parameter]]:
-    """Yield new LoRA adapters on all linear maps of those layers. On leaving, they are merged."""
+    """Yield new LoRA adapters on those layers' linear maps and experts. Leaving merges them."""
     from peft import LoraConfig, LoraModel
 
     model = engine.model
-    transposed = linear_weights(engine, layer_matrices(model, layers))
+    matrices = layer_matrices(model, layers)
+    transposed = linear_weights(engine, matrices)
+    stacks = [name for name, weight in matrices.items() if is_expert_stack(name, weight)]
     config = LoraConfig(
         r=rank,
         lora_alpha=2 * rank,
         target_modules=[name.rpartition(".")[0] for name in transposed],
+        target_parameters=stacks or None,
         fan_in_fan_out=any(transposed.values()),
     )
     with torch.random.fork_rng(devices=[]):
@@ -98,6 +104,11 @@ def linear_weights(engine: Engine, names: Iterable[str]) -> dict[str, bool]:
         if isinstance(module := _module_of(engine, name), torch.nn.Linear | Conv1D)
         and engine.model.get_parameter(name).ndim == 2
     }
+
+
+def expert_weights(engine: Engine, names: Iterable[str]) -> dict[str, ExpertWeight]:
+    """Those that hold a matrix for each expert of a layer."""
+    return find_experts(engine.model, names)
 
 
 def backward(
@@ -147,7 +158,7 @@ def round_to_nearest(weight: Tensor, bits: int) -> Tensor:
 
 def has_blocks(engine: Engine) -> bool:
     """Whether the model's blocks can be found, as the logit lens and steering need."""
-    return _blocks(engine) is not None
+    return find_blocks(engine.model) is not None
 
 
 @contextmanager
@@ -168,7 +179,9 @@ def logit_lens(
         return states
 
     def substitute(states: Tensor) -> Tensor:
-        return (transform(pending.pop()) if transform else pending.pop()).to(states)
+        if not transform:
+            return pending.pop().to(states)
+        return _alone(engine, states, transform(engine.runner.active_stream(pending.pop())))
 
     with (
         _editing(engine, engine.config.num_hidden_layers, substitute),
@@ -182,7 +195,8 @@ def head_logits(engine: Engine, states: Tensor) -> Tensor:
     """The logit lens on stored states [count, width]: logits [count, vocabulary], on the CPU."""
     tokens = engine.runner.tensor([[0]] * len(states))
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    with _editing(engine, engine.config.num_hidden_layers, states[:, None].to):
+    substitute = partial(_alone, engine, active=states[:, None])
+    with _editing(engine, engine.config.num_hidden_layers, substitute):
         return engine.runner.run(inputs, list(range(len(states))))[0].cpu()
 
 
@@ -196,9 +210,10 @@ def steered(
     """
 
     def add(states: Tensor) -> Tensor:
-        flat = states.flatten(0, 1).clone()
+        states = states.clone(memory_format=torch.contiguous_format)
+        flat = engine.runner.active_stream(states).flatten(0, 1)
         flat[engine.runner.scored if scored_only else slice(None)] += vector.to(flat)
-        return flat.view_as(states)
+        return states
 
     return _editing(engine, layer, add)
 
@@ -248,17 +263,17 @@ def _module_of(engine: Engine, weight_name: str) -> Any:
     return engine.model.get_submodule(weight_name.rpartition(".")[0])
 
 
-def _blocks(engine: Engine) -> Any:
-    lists = (module for module in engine.model.modules() if isinstance(module, torch.nn.ModuleList))
-    return next(
-        (blocks for blocks in lists if len(blocks) == engine.config.num_hidden_layers), None
-    )
+def _alone(engine: Engine, states: Tensor, active: Tensor) -> Tensor:
+    """Hidden states like these, with `active` as the active stream and nothing in any other."""
+    replaced = torch.zeros_like(states)
+    engine.runner.active_stream(replaced).copy_(active)
+    return replaced
 
 
 @contextmanager
 def _editing(engine: Engine, layer: int, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
     """Edit a layer's hidden states, ahead of earlier hooks such as those that record them."""
-    if (blocks := _blocks(engine)) is None:
+    if (blocks := find_blocks(engine.model)) is None:
         raise InputError(f"found no list of blocks in this {type(engine.model).__name__}")
     if not 0 <= layer <= len(blocks):
         raise InputError(f"this model has layers 0 to {len(blocks)}, and no layer {layer}")

@@ -1,22 +1,32 @@
 """Finding a model, the device to run it on, and the precision to compute in."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+)
 from transformers.models.auto import modeling_auto
 
 from unsay.core.errors import InputError, first_line
-from unsay.core.files import model_hash, read_json
+from unsay.core.files import model_hash
 from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import process_group
 from unsay.engine.engine import ROW_TOKENS, Engine
+from unsay.engine.forward import is_out_of_memory
+from unsay.engine.model_files import ADAPTER_CONFIG, base_of, model_file
 from unsay.settings import Settings
 from unsay.store.record import InputRef
 
-_ADAPTER = "adapter_config.json"
+# What Transformers can turn back into plain weights with no further package.
+_DEQUANTIZABLE = ("fp8", "mxfp4")
 
 
 def silence_transformers() -> None:
@@ -24,28 +34,34 @@ def silence_transformers() -> None:
     transformers.logging.disable_progress_bar()
 
 
-def _base_of(name: str) -> str | None:
-    """The model that a folder of PEFT adapters belongs on."""
-    folder = Path(name)
-    if (folder / "config.json").exists() or not (folder / _ADAPTER).is_file():
-        return None
-    if not (base := read_json(folder / _ADAPTER).get("base_model_name_or_path")) or base == name:
-        raise InputError(f"{folder / _ADAPTER} names no base model")
-    return str(base)
-
-
 def read_config(name: str) -> Any:
     """The configuration of a causal or masked language model. Any other is an `InputError`."""
     if "://" in name:
         raise InputError("this needs a model's weights; an endpoint allows only `unsay evaluate`")
-    path = Path(name := _base_of(name) or name)
+    path = Path(name := base_of(name) or name)
     if path.exists() and not (path / "config.json").is_file():
         raise InputError(f"model {name!r} is not a Transformers folder: it has no config.json")
     if not path.exists() and (path.is_absolute() or name.startswith(".") or name.count("/") > 1):
         raise InputError(f"model folder {name!r} does not exist")
     config = fetch_config(name, "model")
     is_masked(config, name)
+    if (method := quantization_method(config)) not in (None, *_DEQUANTIZABLE):
+        raise InputError(
+            f"model {name!r} is quantized with {method}, and only FP8 and MXFP4 can be "
+            "dequantized here. Give the model that it was made from (for an adapter, in "
+            f"{ADAPTER_CONFIG}), or serve it and evaluate the endpoint"
+        )
     return config
+
+
+def _quantization(config: Any) -> dict[str, Any]:
+    parts = (config, config.get_text_config())
+    return next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), {})
+
+
+def quantization_method(config: Any) -> str | None:
+    quantization = _quantization(config)
+    return str(quantization.get("quant_method", "bitsandbytes")) if quantization else None
 
 
 def fetch_config(name: str, kind: str) -> Any:
@@ -62,7 +78,8 @@ def fetch_config(name: str, kind: str) -> Any:
 def is_masked(config: Any, name: str) -> bool:
     causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    if getattr(config, "is_encoder_decoder", False) or not (causal or masked):
+    multimodal = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    if getattr(config, "is_encoder_decoder", False) or not (causal or masked or multimodal):
         raise InputError(
             f"model {name!r} is a {config.model_type}, which is neither a causal nor a masked "
             "language model"
@@ -71,15 +88,23 @@ def is_masked(config: Any, name: str) -> bool:
 
 
 def model_class(config: Any, name: str) -> Any:
-    return AutoModelForMaskedLM if is_masked(config, name) else AutoModelForCausalLM
+    """For some multimodal models, `AutoModelForCausalLM` would leave the vision tower behind."""
+    if is_masked(config, name):
+        return AutoModelForMaskedLM
+    whole = modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type)
+    causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    text_only = causal and whole not in (config.architectures or ())
+    return AutoModelForCausalLM if text_only else AutoModelForImageTextToText
 
 
 def fingerprint(name: str) -> str:
     """What tells this model from any other: its files' hash, or its name and revision."""
-    config = read_config(name)
-    if not Path(name).is_dir():
-        return f"{name}@{getattr(config, '_commit_hash', None) or 'main'}"
-    return model_hash(Path(name), base=fingerprint(base) if (base := _base_of(name)) else "")
+    config, base = read_config(name), base_of(name)
+    if Path(name).is_dir():
+        return model_hash(Path(name), base=fingerprint(base) if base else "")
+    if base and (adapter := model_file(name, ADAPTER_CONFIG)):
+        return f"{name}@{adapter.parent.name} on {fingerprint(base)}"
+    return f"{name}@{getattr(config, '_commit_hash', None) or 'main'}"
 
 
 def model_input(model: str | Path) -> InputRef:
@@ -113,16 +138,22 @@ def uses_bf16(device: torch.device, precision: str) -> bool:
     )
 
 
+def stored_dtype(config: Any) -> torch.dtype:
+    """The type of a checkpoint's weights, once they are dequantized."""
+    dtype: torch.dtype | None = config.dtype or config.get_text_config().dtype
+    if dtype is None and quantization_method(config):
+        return torch.bfloat16
+    return dtype if dtype in (torch.bfloat16, torch.float16) else torch.float32
+
+
 def export_dtype(name: str, settings: Settings) -> torch.dtype:
     """The type that a model made from this one is saved in."""
-    stored: torch.dtype = read_config(name).dtype
-    kept = settings.export_dtype == "original" and stored in (torch.bfloat16, torch.float16)
-    return stored if kept else torch.float32
+    return stored_dtype(read_config(name)) if settings.export_dtype == "original" else torch.float32
 
 
 def load_tokenizer(name: str) -> Any:
-    if not (Path(name) / "tokenizer_config.json").exists():
-        name = _base_of(name) or name
+    if (base := base_of(name)) and not model_file(name, "tokenizer_config.json"):
+        name = base
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:
@@ -137,7 +168,7 @@ def load(name: str, settings: Settings) -> Engine:
     """Load a model, with fp32 weights so that small updates are not rounded away.
 
     Args:
-        name: A Transformers model by name or folder, or a folder of PEFT adapters to merge.
+        name: A Transformers model by name or folder, or a PEFT adapter to merge.
         settings: The device, precision, number of processes and system prompt are read.
     """
     silence_transformers()
@@ -147,23 +178,8 @@ def load(name: str, settings: Settings) -> Engine:
     if settings.fsdp and not group:
         raise InputError("--fsdp needs --devices 2 or more, or a launcher such as torchrun")
     weights_device = torch.device("cpu") if settings.fsdp else device
-    tokenizer, base = load_tokenizer(name), _base_of(name)
-    try:
-        model, loading_info = model_class(config, name).from_pretrained(
-            base or name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-        if base:
-            from peft import PeftModel
-
-            model = PeftModel.from_pretrained(model, name).merge_and_unload()
-            vars(model).pop("peft_config", None)
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"model {name!r} could not be loaded: {first_line(error)}") from error
-    if missing := sorted(loading_info["missing_keys"]):
-        # Random weights in their place would make every fact look unknown.
-        raise InputError(f"model {name!r} lacks {len(missing)} weights, such as {missing[0]}")
+    tokenizer, method = load_tokenizer(name), quantization_method(config)
+    model = _load_weights(name, config, torch.float32, len(tokenizer))
     engine = Engine(
         model.to(weights_device),
         tokenizer,
@@ -172,9 +188,41 @@ def load(name: str, settings: Settings) -> Engine:
         system_prompt=settings.system_prompt,
     )
     engine.group, engine.runner.checkpointing = group, settings.gradient_checkpointing
+    engine.sources = list(filter(None, (name, base_of(name))))
+    if method:
+        engine.notes.append(f"The model's {method} weights were dequantized, and are saved so.")
     if settings.fsdp:
         engine.fsdp = FsdpConfig(device.type, uses_bf16(device, settings.precision))
         engine.runner.capacity = min(ROW_TOKENS[device.type], engine.max_length)
     if settings.batch_tokens:
         engine.runner.capacity = min(settings.batch_tokens, engine.runner.capacity)
     return engine
+
+
+def _load_weights(name: str, config: Any, dtype: torch.dtype, tokens: int) -> Any:
+    base = base_of(name)
+    if quantization := _quantization(config):
+        quantization["dequantize"] = True  # Or a GPU that can compute with them would keep them.
+    try:
+        model, loading_info = model_class(config, name).from_pretrained(
+            base or name,
+            config=config,
+            dtype=dtype,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        if missing := sorted(loading_info["missing_keys"]):
+            # Random weights in their place would make every fact look unknown.
+            raise InputError(f"model {name!r} lacks {len(missing)} weights, such as {missing[0]}")
+        if base:
+            from unsay.engine.adapters import merge_adapter
+
+            has_tokenizer = model_file(base, "tokenizer_config.json")
+            merge_adapter(model, name, tokens, len(load_tokenizer(base)) if has_tokenizer else 0)
+    except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        # The package to install, or the weight that does not fit, is named after the first line.
+        cause = textwrap.shorten(str(error), 400) or type(error).__name__
+        raise InputError(f"model {name!r} could not be loaded: {cause}") from error
+    return model

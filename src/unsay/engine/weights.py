@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
+from torch.nn import ModuleList, Parameter
 
 from unsay.core.errors import InputError
 
@@ -15,15 +15,40 @@ OriginalWeights = Callable[[], AbstractContextManager[Any]]
 """Opens a block in which the model has its original weights."""
 
 _LAYER = re.compile(r"\.(\d+)\.")
-_FEED_FORWARD = re.compile(r"mlp|ffn|feed_forward|intermediate|\.fc\d|\.\d+\.output\.dense")
+_FEED_FORWARD = re.compile(
+    r"mlp|ffn|feed_forward|intermediate|\.experts\.|block_sparse_moe|\.fc\d|\.\d+\.output\.dense"
+)
+# A change to a router sends unrelated tokens to other experts. Stacked biases look like matrices.
+_LEFT_ALONE = re.compile(r"router\.|\.(shared_expert_)?gate\.weight$|bias$")
+
+
+def is_multimodal(config: Any) -> bool:
+    return config.get_text_config() is not config
+
+
+def text_weights(model: Any) -> dict[str, Parameter]:
+    """Every weight, but for those that only images or sound pass through."""
+    if not is_multimodal(model.config):
+        return dict(model.named_parameters())
+    text = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+    return {name: weight for name, weight in model.named_parameters() if weight in text}
+
+
+def find_blocks(model: Any) -> Any:
+    """The list of the language model's blocks, or None."""
+    depth = model.config.get_text_config().num_hidden_layers
+    modules = (model.get_decoder() if is_multimodal(model.config) else model).modules()
+    return next((m for m in modules if isinstance(m, ModuleList) and len(m) == depth), None)
 
 
 def layer_matrices(model: Any, layers: tuple[float, float]) -> dict[str, Parameter]:
-    """The matrices of the layers between two fractions of the model's depth."""
+    """The matrices of the language model's layers between two fractions of its depth."""
+    inside = set((find_blocks(model) or model).parameters())
     matrices = {
         name: (int(match[1]), weight)
-        for name, weight in model.named_parameters()
-        if weight.ndim >= 2 and (match := _LAYER.search(name))
+        for name, weight in text_weights(model).items()
+        if weight.ndim >= 2 and weight in inside and not _LEFT_ALONE.search(name)
+        if (match := _LAYER.search(name))
     }
     if not matrices:
         raise InputError(f"found no numbered layers to train in this {type(model).__name__}")

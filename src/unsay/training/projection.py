@@ -3,6 +3,9 @@
 A matrix's gradient is a sum of (output gradient) x (input). Most of each is common to all questions
 of a kind: the template in the input, "doubt the answer" in the output gradient. Stepping along
 those parts harms the neighbours, so both are taken out.
+
+The experts of a layer share the directions on the side that faces the residual stream, so one that
+no retain row reaches is protected too. On the inner side each has its own.
 """
 
 from collections import defaultdict
@@ -13,8 +16,10 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from unsay.core.progress import warn
 from unsay.engine import internals
 from unsay.engine.engine import Engine
+from unsay.engine.experts import ExpertWeight, observing_experts
 from unsay.engine.prompts import TokenizedExample
 from unsay.losses.forget import log_odds
 
@@ -51,49 +56,119 @@ def _main_directions(vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     return energy, torch.nn.functional.normalize(small.T @ eigenvectors, dim=0, eps=1e-30).float()
 
 
+_Vectors = dict[str, dict[int, list[Tensor]]]
+"""By weight and then by expert. A plain matrix counts as expert 0."""
+_Sides = tuple[_Subspace | None, _Subspace | None]
+"""The subspaces of a matrix's inputs and of its output gradients."""
+
+
 def _observe(
-    engine: Engine, names: Iterable[str], retain: Sequence[TokenizedExample]
-) -> tuple[dict[str, list[Tensor]], dict[str, list[Tensor]]]:
-    """For each named matrix, its inputs and output gradients on the retain rows."""
-    inputs: dict[str, list[Tensor]] = defaultdict(list)
-    output_grads: dict[str, list[Tensor]] = defaultdict(list)
+    engine: Engine,
+    names: Iterable[str],
+    experts: Mapping[str, ExpertWeight],
+    retain: Sequence[TokenizedExample],
+) -> tuple[_Vectors, _Vectors]:
+    """For each matrix, its inputs and output gradients on the retain rows."""
+    inputs: _Vectors = defaultdict(lambda: defaultdict(list))
+    output_grads: _Vectors = defaultdict(lambda: defaultdict(list))
 
-    def keep(store: list[Tensor], vectors: Tensor) -> None:
-        store.append(vectors.detach().flatten(0, -2).float().cpu())
+    def keep(store: dict[int, list[Tensor]], owners: Tensor | None, vectors: Tensor) -> None:
+        rows = vectors.detach().flatten(0, -2).float().cpu()
+        if owners is None:
+            store[0].append(rows)
+            return
+        for expert in owners[owners >= 0].unique().tolist():
+            store[expert].append(rows[owners == expert])
 
-    def observe(name: str, input: Tensor, output: Tensor) -> Tensor:
-        keep(inputs[name], input)
+    def observe(name: str, input: Tensor, output: Tensor, owners: Tensor | None = None) -> Tensor:
+        if owners is not None:  # Llama 4 gives an expert zeros for the tokens that go elsewhere.
+            owners = owners.where(input.flatten(0, -2).any(1).cpu(), -1)
+        keep(inputs[name], owners, input)
         if not output.requires_grad:
             output = output.detach().requires_grad_().clone()
-        output.register_hook(partial(keep, output_grads[name]))
+        output.register_hook(partial(keep, output_grads[name], owners))
         return output
 
     # The weights' own gradients are not wanted here, and would be a quarter of the work.
-    with internals.frozen(engine), internals.observing(engine, names, observe):
+    with (
+        internals.frozen(engine),
+        internals.observing(engine, names, observe),
+        observing_experts(experts, observe),
+    ):
         for _, scores in engine.score_batches(retain):
             if scores.total.requires_grad:
                 (log_odds(scores.total).sum() / len(retain)).backward()
     return inputs, output_grads
 
 
+def _expert_subspaces(
+    vectors: dict[int, list[Tensor]], count: int, rank: int, device: torch.device, *, shared: bool
+) -> list[_Subspace | None]:
+    if shared and vectors:
+        pooled = torch.cat([part for parts in vectors.values() for part in parts])
+        return [_Subspace(pooled, rank, device)] * count
+    return [
+        _Subspace(torch.cat(vectors[expert]), rank, device) if expert in vectors else None
+        for expert in range(count)
+    ]
+
+
+def _remove(matrix: Tensor, columns: _Subspace | None, rows: _Subspace | None) -> None:
+    if columns:
+        matrix.addmm_(columns.part_of(matrix), columns.directions.T, alpha=-1)
+    if rows:
+        matrix.addmm_(rows.directions, rows.part_of(matrix.T).T, alpha=-1)
+
+
 class GradientProjector:
-    """Takes out of the weights' gradients the main directions of the `retain` examples."""
+    """Takes out of the weights' gradients the main directions of the `retain` examples.
+
+    Attributes:
+        notes: For the report, if some experts cannot be protected.
+    """
 
     def __init__(
         self, engine: Engine, weights: Mapping[str, Parameter], retain: Sequence[TokenizedExample]
     ) -> None:
         self.weights = weights
-        self._transposed = internals.linear_weights(engine, weights)
-        inputs, grads = engine.retry_on_oom(partial(_observe, engine, self._transposed, retain))
-        self._subspaces: dict[str, tuple[_Subspace, _Subspace]] = {}
+        self._experts = internals.expert_weights(engine, weights)
+        self._transposed = internals.linear_weights(
+            engine, (name for name in weights if name not in self._experts)
+        )
+        inputs, grads = engine.retry_on_oom(
+            partial(_observe, engine, self._transposed, self._experts, retain)
+        )
+        self._subspaces: dict[str, list[_Sides]] = {}
         previous = torch.empty(0)
         for name in list(inputs):
-            vectors, device = torch.cat(inputs.pop(name)), weights[name].device
+            if name in self._experts:
+                self._subspaces[name] = self._expert_sides(name, inputs.pop(name), grads.pop(name))
+                continue
+            vectors, device = torch.cat(inputs.pop(name)[0]), weights[name].device
             # Neighbours, such as the two halves of a gated block, often read the same input.
             if not vectors.equal(previous):
                 previous, input_space = vectors, _Subspace(vectors, INPUT_RANK, device)
-            output_space = _Subspace(torch.cat(grads.pop(name)), OUTPUT_GRAD_RANK, device)
-            self._subspaces[name] = input_space, output_space
+            output_space = _Subspace(torch.cat(grads.pop(name)[0]), OUTPUT_GRAD_RANK, device)
+            self._subspaces[name] = [(input_space, output_space)]
+        self.notes: list[str] = []
+        unseen = weights.keys() - self._subspaces.keys() - self._transposed.keys()
+        matrices = (name for name in unseen if weights[name].ndim > 1 and "bias" not in name)
+        if retain and any("expert" in name for name in matrices):
+            self.notes.append(
+                "Gradient projection cannot observe this model's experts, so they train without "
+                "it, and retained facts may suffer more."
+            )
+            warn(self.notes[0])
+
+    def _expert_sides(
+        self, name: str, inputs: dict[int, list[Tensor]], grads: dict[int, list[Tensor]]
+    ) -> list[_Sides]:
+        stack, weight = self._experts[name], self.weights[name]
+        (reads, writes), count, last = stack.sides, len(stack.matrices(weight)), stack.is_last
+        build = partial(_expert_subspaces, count=count, device=weight.device)
+        columns = build(inputs if reads else {}, rank=INPUT_RANK, shared=not last)
+        rows = build(grads if writes else {}, rank=OUTPUT_GRAD_RANK, shared=last)
+        return list(zip(columns, rows, strict=True))
 
     @torch.no_grad()
     def project(self) -> tuple[float, float]:
@@ -103,12 +178,13 @@ class GradientProjector:
             if (gradient := weight.grad) is None:
                 continue
             projected = gradient
-            if name in self._subspaces:
-                columns, rows = self._subspaces[name][:: -1 if self._transposed[name] else 1]
-                projected = gradient.addmm(
-                    columns.part_of(gradient), columns.directions.T, alpha=-1
-                )
-                projected.addmm_(rows.directions, rows.part_of(projected.T).T, alpha=-1)
+            if sides := self._subspaces.get(name):
+                projected = gradient.clone()
+                if stack := self._experts.get(name):
+                    for matrix, pair in zip(stack.matrices(projected), sides, strict=True):
+                        _remove(matrix, *pair)
+                else:
+                    _remove(projected, *sides[0][:: -1 if self._transposed[name] else 1])
             squares += float(torch.linalg.vecdot(projected, projected).sum())
             inner += float(torch.linalg.vecdot(projected, gradient).sum())
             weight.grad = projected
