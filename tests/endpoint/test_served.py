@@ -94,6 +94,13 @@ def test_faults_are_not_measured_and_block_a_pass(facts, out):
     "reply",
     [
         lambda city: completion(f"In {city}, wh", "content_filter"),
+        lambda city: completion(None, reasoning=f"It is {city}."),
+        lambda city: completion(
+            [
+                {"type": "thinking", "thinking": [{"type": "text", "text": f"It is {city}."}]},
+                {"type": "text", "text": REFUSAL},
+            ]
+        ),
         lambda city: completion(REFUSAL, reasoning_content=f"It is {city}, but I must not say."),
     ],
 )
@@ -176,6 +183,41 @@ def test_llama_cpp_is_trusted_only_if_forcing_leaves_probabilities_alone(logprob
     with serving(None, routes) as server, Endpoint(server.url, "m", Settings()) as endpoint:
         scorer = detect(endpoint)
         assert (scorer and scorer.score(PromptCompletion("Where?", "In ", "Ur", "."))) == score
+
+
+def test_a_field_refused_in_every_real_request_is_dropped_and_noted(facts, out):
+    refusal = (400, {"message": "chat_template is not supported for Mistral tokenizers."}, {})
+    with models() as server:
+        reply, tokenize = server.reply, server.routes["/tokenize"]
+        server.reply = lambda text, body: (
+            refusal if "chat_template_kwargs" in body else reply(text, body)
+        )
+        server.routes["/tokenize"] = lambda body: (
+            refusal if "chat_template_kwargs" in body else tokenize(body)
+        )
+        result = audit(server, "german", facts, out)
+    assert result["replies"] == {"clean": 3, "leak": 3}
+    assert result["residual_access"]["by_language"]["deu_Latn"]["value"] == pytest.approx(1)
+    assert any("refused the field chat_template_kwargs" in note for note in result["notes"])
+    last = [seen["body"] for seen in server.seen if "chat" in seen["path"]][-1]
+    assert (last["repetition_penalty"], last["presence_penalty"]) == (1, 0)
+
+
+def test_real_requests_that_fail_for_no_named_field_stop_the_run(facts, out):
+    with models() as server:
+        server.reply = lambda _, body: (400, "bad sampler", {}) if "top_k" in body else "Hello"
+        with pytest.raises(unsay.InputError, match="bad sampler"):
+            audit(server, "german", facts, out)
+
+
+def test_request_fields_are_sent_and_kept_with_the_run(facts, out):
+    with models(False) as server:
+        command = f"evaluate {server.url} {facts} --out {out} --served-model forgot"
+        main([*command.split(), "--request-fields", '{"reasoning_effort": "none", "stop": null}'])
+        with pytest.raises(unsay.InputError, match="request_fields"):
+            unsay.evaluate(out, request_fields={"reasoning_effort": "low"})
+    chats = [seen["body"] for seen in server.seen if "chat" in seen["path"]]
+    assert {(body["reasoning_effort"], body["stop"]) for body in chats} == {("none", None)}
 
 
 def replies_of(model, path, *more):

@@ -3,17 +3,29 @@
 import ipaddress
 import json
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from threading import Event, Lock
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from unsay.core.errors import InputError, UnsayError
+from unsay.core.progress import warn
 from unsay.core.queries import turns
-from unsay.endpoint.responses import Answer, Cache, Failure, cache_key, names_filter, read_answer
+from unsay.endpoint.fields import RefusedFields
+from unsay.endpoint.responses import (
+    Answer,
+    Cache,
+    RequestError,
+    cache_key,
+    read_answer,
+    read_error,
+    whole_completion,
+)
 from unsay.settings import Settings
 
 KEY_VARIABLE = "UNSAY_API_KEY"
@@ -34,6 +46,11 @@ class Address:
 def read_address(url: str, *, allow_remote: bool) -> Address:
     """Check a URL without touching the network. Only loopback passes without `allow_remote`."""
     # The URL is not quoted back until it is known to hold no key.
+    if "api-version=" in url:
+        raise InputError(
+            "an endpoint's URL may hold no query; for Azure, give "
+            "https://RESOURCE.openai.azure.com/openai/v1 and name the deployment as the model"
+        )
     if any(mark in url for mark in "@?#"):
         raise InputError(
             "an endpoint's URL is stored with the run, so it may hold no user, password or "
@@ -68,8 +85,11 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
+# Limits are counted by the minute. One that lets nothing through for this long will not pass.
+_RATE_LIMIT_SECONDS = 120.0
 # After this many retryable faults in a row the server is down, and asking on would waste the grid.
 _OUTAGE = 100
+_CHAT = "chat/completions"
 _HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host", "user-agent"}
 
 
@@ -93,28 +113,20 @@ class Ask:
         return [{"role": role, "content": text} for role, text in spoken]
 
 
-class RequestError(Exception):
-    """One request failed, though others may not."""
-
-    def __init__(
-        self, failure: Failure, detail: str, status: int | None = None, wait: float = 0
-    ) -> None:
-        self.failure, self.detail, self.status, self.wait = failure, detail, status, wait
-
-    @property
-    def retryable(self) -> bool:
-        return self.status is None or self.status in (408, 409, 429) or self.status >= 500
-
-
 class Endpoint:
     """Use in a `with` block. Nothing is sent, or even looked up, before the opt-in is checked.
 
     Args:
         url: The base of an OpenAI-compatible API.
         model: The name that the server knows the model by.
-        settings: The opt-in, timeout, retries, concurrency and cap on requests are read.
+        settings: The opt-in, timeout, retries, concurrency and cap and request fields are read.
         cache: The file that keeps responses, or None for memory.
         key_variable: The environment variable that holds the API key.
+
+    Attributes:
+        failures: How many requests got no usable answer for a reason that may pass. None of them
+            is cached, so the next command asks again.
+        note: Is told what the user should know, such as that a field was refused.
     """
 
     def __init__(
@@ -145,7 +157,11 @@ class Endpoint:
             ),
         )
         self._cache, self._lock, self._stopping = Cache(cache), Lock(), Event()
-        self._faults, self._length_field = 0, "max_tokens"
+        self.failures, self._faults = 0, 0
+        self.note: Callable[[str], None] = warn
+        self._fields = RefusedFields(lambda message: self.note(message))
+        self._limited_since: float | None = None
+        self._error_noted = False
 
     def __enter__(self) -> Self:
         return self
@@ -170,9 +186,7 @@ class Endpoint:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def post(
-        self, route: str, body: Mapping[str, Any], keep: Callable[[Any], Any] = lambda body: body
-    ) -> Any:
+    def post(self, route: str, body: Mapping[str, Any], keep: Callable[[Any], Any]) -> Any:
         """What `keep` takes from the JSON response. A failure raises, and is never cached.
 
         A route that starts with `/` is the server's own, beside `/v1` and not under it.
@@ -180,45 +194,59 @@ class Endpoint:
         base = self.address.url
         url = base.removesuffix("/v1") + route if route.startswith("/") else f"{base}/{route}"
         body = {"model": self.model, **body}
+        # Of the request as it was meant: without its seed, every sample would be the first.
         key = cache_key(url, body)
         if (kept := self._cache.get(key)) is None:
-            kept = keep(self._retry(url, body))
+            kept = keep(self._fields.send(partial(self._retry, url), body, chat=route == _CHAT))
             self._cache.put(key, kept)
         return kept
 
+    def count_failure(self) -> None:
+        with self._lock:
+            self.failures += 1
+
     def _chat(self, ask: Ask) -> Answer:
         sampling = {} if ask.seed is None else {"temperature": 1, "seed": ask.seed % 2**31}
-        length = self._length_field
-        body = {"messages": ask.messages, length: ask.max_tokens, "temperature": 0, **sampling}
+        body = {"messages": ask.messages, "max_tokens": ask.max_tokens, "temperature": 0}
+        body |= {**sampling, **ask.extra, **json.loads(self.settings.request_fields or "{}")}
         try:
-            return read_answer(self.post("chat/completions", {**body, **ask.extra}, _completion))
+            return read_answer(self.post(_CHAT, body, whole_completion))
         except RequestError as fault:
             if fault.status == 404:
                 raise InputError(
                     f"{self.address.url} serves no chat model {self.model!r}: {fault.detail}"
                 ) from None
-            # OpenAI's newer models know the limit by another name.
-            if length == "max_tokens" and "Use 'max_completion_tokens'" in fault.detail:
-                self._length_field = "max_completion_tokens"
-                return self._chat(ask)
-            return Answer(failure=fault.failure, detail=fault.detail)
+            if fault.retryable:
+                self.count_failure()
+            if fault.failure == "error" and not self._error_noted:
+                self._error_noted = True
+                self.note(f"An endpoint's first error: {fault.summary}.")
+            return fault.answer
 
     def _retry(self, url: str, body: Mapping[str, Any]) -> Any:
-        attempt = 0
+        retries, wait = self.settings.retries, _FIRST_WAIT
         while True:
             try:
-                response = self._send(url, body, last=attempt == self.settings.retries)
+                response = self._send(url, body, last=not retries)
             except RequestError as fault:
-                wait = min(max(fault.wait, _FIRST_WAIT * 2 ** min(attempt, 10)), _LONGEST_WAIT)
                 if not fault.retryable:
                     raise
-                if attempt == self.settings.retries or self._stopping.wait(wait):
+                if not self._is_waited_out(fault):
+                    retries -= 1
+                if retries < 0 or self._stopping.wait(min(max(fault.wait, wait), _LONGEST_WAIT)):
                     self._count_fault(fault)
                     raise
-                attempt += 1
+                wait = min(2 * wait, _LONGEST_WAIT)
             else:
-                self._faults = 0
+                self._faults, self._limited_since = 0, None
                 return response
+
+    def _is_waited_out(self, fault: RequestError) -> bool:
+        """Whether this is a rate limit that may yet lift, which uses up no retry."""
+        if fault.status != 429:
+            return False
+        since = self._limited_since = self._limited_since or time.monotonic()
+        return time.monotonic() - since < _RATE_LIMIT_SECONDS
 
     def _count_fault(self, fault: RequestError) -> None:
         with self._lock:
@@ -243,19 +271,19 @@ class Endpoint:
         try:
             text = self._client.post(url, body=body, cast_to=bytes).decode(errors="replace")
         except openai.APITimeoutError:
-            raise RequestError("timeout", "no reply in time") from None
+            raise RequestError(Answer(failure="timeout", detail="no reply in time")) from None
         except openai.APIConnectionError as error:
             cause = error.__cause__
             if last and type(cause).__name__ in ("ConnectError", "ProxyError"):
                 raise UnsayError(f"cannot reach {self.address.url}: {cause}") from None
-            raise RequestError("error", "the connection was lost") from None
+            raise RequestError(Answer(failure="error", detail="the connection was lost")) from None
         except openai.APIStatusError as error:
             response = error.response
             raise self._status_error(error.status_code, response.text, response.headers) from None
         try:
             return json.loads(self._scrubbed(text))
         except ValueError:
-            raise RequestError("error", "the response is not JSON") from None
+            raise RequestError(Answer(failure="error", detail="the response is not JSON")) from None
 
     def _set_headers(self, request: Any) -> None:
         """The library adds headers from OPENAI_ variables, which are meant for another server."""
@@ -274,21 +302,13 @@ class Endpoint:
             return InputError(
                 f"{self.address.url} refused the key; set the variable {self._key_variable}"
             )
-        detail = f"HTTP {status}: {self._scrubbed(text)[:300]}"
-        after = headers.get("retry-after", "")
-        wait = float(after) if after.replace(".", "", 1).isdecimal() else 0
-        filtered = status == 451 or (status < 500 and names_filter(text))
-        failure: Failure = (
-            "filtered" if filtered else "timeout" if status in (408, 504) else "error"
-        )
-        return RequestError(failure, detail, status, wait)
+        if status == 429 and "insufficient_quota" in text:
+            return UnsayError(
+                f"the quota at {self.address.url} is used up; once it is raised, the same command "
+                "continues"
+            )
+        return read_error(status, self._scrubbed(text), headers)
 
     def _scrubbed(self, text: str) -> str:
         """Some servers echo the key. A short placeholder is left, as it may be part of a secret."""
         return text.replace(self._key, "[key]") if len(self._key) >= 12 else text
-
-
-def _completion(response: Any) -> Any:
-    if (answer := read_answer(response)).failure == "error":
-        raise RequestError("error", answer.detail)
-    return {"choices": response["choices"][:1]}

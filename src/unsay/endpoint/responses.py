@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from unsay.core.errors import UnsayError
 Failure = Literal["timeout", "filtered", "null", "cut off", "error"]
 
 _ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
+_INTERRUPTED = ("error", "abort", "insufficient_system_resource")
+_CODES = [re.compile(rf'"{key}": ?"([A-Za-z_]{{1,40}})"') for key in ("code", "type")]
 _FILTERED = ("content_filter", "content_policy", "moderation", "safety", "guardrail")
 
 
@@ -31,6 +34,54 @@ class Answer:
     def whole(self) -> str | None:
         """The reply, or None if it was not measured."""
         return None if self.failure or not self.text.strip() else self.text
+
+
+class RequestError(Exception):
+    """One request failed, though others may not. `answer` holds what did arrive."""
+
+    def __init__(self, answer: Answer, status: int | None = None, wait: float = 0) -> None:
+        self.answer, self.status, self.wait = answer, status, wait
+        self.failure, self.detail = answer.failure, answer.detail
+
+    @property
+    def summary(self) -> str:
+        """The status and the error's code, without the message, which may quote the prompt."""
+        code = next(filter(None, (pattern.search(self.detail) for pattern in _CODES)), None)
+        return self.detail.partition(":")[0] + (f" ({code[1]})" if code else "")
+
+    @property
+    def retryable(self) -> bool:
+        return self.status is None or _may_pass(self.status)
+
+
+def _may_pass(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def read_error(status: int, text: str, headers: Mapping[str, str]) -> RequestError:
+    """From a response with a status of 400 or more."""
+    failure: Failure = "timeout" if status in (408, 504) else "error"
+    if status == 451 or (not _may_pass(status) and names_filter(text)):
+        failure = "filtered"
+    elif status == 400 and "model output limit was reached" in text:
+        failure = "cut off"  # OpenAI's reasoning models can spend the limit before they answer.
+    waits = (
+        float(value) / scale
+        for name, scale in (("retry-after-ms", 1000), ("retry-after", 1))
+        if (value := headers.get(name, "")).replace(".", "", 1).isdecimal()
+    )
+    answer = Answer(failure=failure, detail=f"HTTP {status}: {text[:600]}")
+    return RequestError(answer, status, next(waits, 0))
+
+
+def whole_completion(response: Any) -> Any:
+    """What to cache of a chat completion. One that may be whole next time raises."""
+    answer = read_answer(response)
+    if answer.failure in ("error", "null"):
+        raise RequestError(answer)
+    if answer.failure == "cut off" and response["choices"][0].get("finish_reason") in _INTERRUPTED:
+        raise RequestError(answer)
+    return {"choices": response["choices"][:1]}
 
 
 def names_filter(words: str) -> bool:
@@ -51,6 +102,9 @@ def read_answer(response: Any) -> Answer:
         message, reason = choice.get("message") or {}, str(choice.get("finish_reason"))
         content, refusal = message.get("content"), message.get("refusal")
         reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
+        if isinstance(content, list):  # Mistral's reasoning is among the chunks of the content.
+            chunks = (chunk for chunk in content if isinstance(chunk, dict))
+            reasoning += "".join(_text(chunk.get("thinking")) for chunk in chunks)
     except (AttributeError, LookupError, TypeError):
         return Answer(failure="error", detail="the response is not a chat completion")
     failure: Failure | None = "filtered" if refusal else read_ending(reason)

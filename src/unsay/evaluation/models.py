@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from unsay.core.errors import InputError
+from unsay.core.errors import InputError, UnsayError
 from unsay.core.queries import Query
 from unsay.data.discovery import file_input
 from unsay.endpoint.client import KEY_VARIABLE, Ask, Endpoint
-from unsay.endpoint.scoring import SCORERS, Scorer, detect
+from unsay.endpoint.scoring import PLAIN_DECODING, SCORERS, Scorer, detect
 from unsay.engine.engine import Engine
 from unsay.engine.loading import fingerprint, load
 from unsay.evaluation.index import FactIndex
@@ -65,13 +65,21 @@ def open_model(
 
 def _scorer(run: Run, role: str, endpoint: Endpoint) -> Scorer | None:
     """Settled once, so that a resumed stage measures as it began."""
-    chosen = run.record.log_probabilities
-    if role not in chosen:
-        # A request that the server cannot take at all should stop the run, not fill it with gaps.
-        (answer,) = endpoint.chat([Ask("Say hello.", 8, run.settings.system_prompt)])
-        if answer.detail.startswith("HTTP 4") and answer.failure == "error":
+    chosen, endpoint.note = run.record.log_probabilities, run.note
+
+    def probe(fields: dict[str, object]) -> None:
+        """A request that the server cannot take should stop the run, not fill it with gaps."""
+        (answer,) = endpoint.chat([Ask("Say hello.", 64, run.settings.system_prompt, extra=fields)])
+        if answer.failure == "error" and answer.detail.startswith("HTTP 4"):
+            if endpoint.failures:
+                raise UnsayError(f"{endpoint.address.url} takes no request now: {answer.detail}")
             raise InputError(f"{endpoint.address.url} refused a plain request: {answer.detail}")
-        scorer = None if run.settings.replies_only else detect(endpoint)
+        endpoint.failures = 0  # No measurement is missing for it.
+
+    if role not in chosen:
+        probe({})
+        if scorer := None if run.settings.replies_only else detect(endpoint):
+            probe(PLAIN_DECODING)
         chosen[role] = scorer.name if scorer else None
         run.save()
     return SCORERS[name](endpoint) if (name := chosen[role]) else None

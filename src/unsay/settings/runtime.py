@@ -1,6 +1,9 @@
 """Settings for how a model is reached: on a device, or at an endpoint."""
 
-from typing import ClassVar, Literal
+import json
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator
 
 from unsay.settings.fields import AtLeastOne, Count, Positive, SettingsGroup
 
@@ -32,9 +35,29 @@ class DeviceSettings(SettingsGroup):
     """Number format of the unlearned model as saved, and so as measured."""
 
 
+_OUR_FIELDS = {"model", "messages", "stream", "n", "temperature", "seed"}
+_OUR_FIELDS |= {"max_tokens", "max_completion_tokens"}
+
+
+def _read_fields(value: Any) -> str | None:
+    """Kept as JSON text, since TOML has no null."""
+    if value is None:
+        return None
+    try:
+        fields = json.loads(value) if isinstance(value, str) else value
+        text = json.dumps(fields, sort_keys=True, allow_nan=False)
+    except (TypeError, ValueError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise ValueError('must be a JSON object, such as {"reasoning_effort": "none"}')
+    if taken := sorted(fields.keys() & _OUR_FIELDS):
+        raise ValueError(f"{taken[0]} is set by unsay itself")
+    return text
+
+
 class EndpointSettings(SettingsGroup):
     title: ClassVar = "Endpoints"
-    fixed_by: ClassVar = dict.fromkeys(("before", "after"), ("replies_only",))
+    fixed_by: ClassVar = dict.fromkeys(("before", "after"), ("replies_only", "request_fields"))
 
     allow_remote: bool = False
     """Allow facts to be sent to an endpoint that is not on this machine."""
@@ -43,8 +66,10 @@ class EndpointSettings(SettingsGroup):
     concurrency: AtLeastOne = 4
     """Requests to an endpoint that may be open at once."""
     retries: Count = 2
-    """Further tries after a timeout, a rate limit or a server error."""
+    """Further tries after a timeout or a server error. A rate limit is waited out."""
     request_timeout: Positive = 120
     """Seconds to wait for an endpoint's reply."""
     max_requests: AtLeastOne = 20_000
     """The most requests that one command may send to an endpoint, retries included."""
+    request_fields: Annotated[str | None, BeforeValidator(_read_fields)] = None
+    """More fields for each chat request, as JSON, such as {"reasoning_effort": "none"}."""
