@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -19,3 +21,23 @@ def test_a_cut_file_is_named_and_changes_no_weight(saver, length):
     with pytest.raises(UnsayError, match=r"checkpoint\.pt is damaged.*delete it"):
         saver.restore()
     assert not saver.weights["w"].any()
+
+
+@pytest.mark.parametrize("change", [0, 1])
+def test_a_copy_of_the_weights_is_written_once(saver, change):
+    weight = saver.weights["w"]
+    saver.save_if_due({"safe": {"w": weight + change}})
+    assert saver.path.stat().st_size // weight.nbytes == 1 + change
+    expected, restored = weight + change, saver.restore()
+    weight.zero_()
+    assert restored["safe"]["w"].equal(expected)
+
+
+def test_a_slow_save_puts_off_the_next(tmp_path, monkeypatch):
+    clock = SimpleNamespace(monotonic=iter([0, 60, 90, 689, 690, 691]).__next__)
+    monkeypatch.setattr(checkpoint, "time", clock)
+    saver, saved = checkpoint.Checkpoint(tmp_path / "checkpoint.pt", {}), []
+    for step in range(3):
+        saver.save_if_due({"step": step})
+        saved.append(saver.restore()["step"])
+    assert saved == [0, 0, 2]

@@ -14,12 +14,14 @@ from unsay.engine.forward import is_out_of_memory
 from unsay.engine.weights import assign
 
 SECONDS_BETWEEN = 60.0
+# Saves that take longer are spaced out in proportion, so that they take a twentieth of the time.
+_QUICK_SAVE_SECONDS = 3.0
 
 
 class Checkpoint:
     def __init__(self, path: Path, weights: Mapping[str, Tensor]) -> None:
         self.path, self.weights = path, weights
-        self._saved_at = time.monotonic()
+        self._due = time.monotonic() + SECONDS_BETWEEN
 
     def restore(self) -> dict[str, Any] | None:
         """Put the saved weights in place and return the state saved with them, if there is one."""
@@ -40,8 +42,21 @@ class Checkpoint:
         return state
 
     def save_if_due(self, state: Mapping[str, Any]) -> None:
-        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN:
-            weights = {name: weight.detach() for name, weight in self.weights.items()}
-            with replacing(self.path) as aside, aside.open("wb") as file:
-                torch.save({"weights": weights, "state": dict(state)}, file)
-            self._saved_at = time.monotonic()
+        if (started := time.monotonic()) < self._due:
+            return
+        weights = {name: weight.detach() for name, weight in self.weights.items()}
+        # A tensor that stands in the file twice is written once.
+        state = {key: weights if _equal(value, weights) else value for key, value in state.items()}
+        with replacing(self.path) as aside, aside.open("wb") as file:
+            torch.save({"weights": weights, "state": state}, file)
+        now = time.monotonic()
+        self._due = now + SECONDS_BETWEEN * max(1, (now - started) / _QUICK_SAVE_SECONDS)
+
+
+def _equal(value: Any, weights: Mapping[str, Tensor]) -> bool:
+    if not isinstance(value, dict) or value.keys() != weights.keys():
+        return False
+    return all(
+        isinstance(other := value[name], Tensor) and other.equal(weight.to(other.device))
+        for name, weight in weights.items()
+    )
