@@ -10,6 +10,7 @@ from unsay.engine import attention, products
 from unsay.engine.embedding import SentenceEncoder
 from unsay.engine.generation import Request
 from unsay.engine.packing import pack
+from unsay.engine.precision import WeightCopies
 from unsay.engine.weights import feed_forward_weights
 from unsay.settings import Settings
 
@@ -187,8 +188,8 @@ def test_a_large_product_and_its_gradients_equal_the_plain_ones(rows):
         return output, torch.autograd.grad(output.square().mean(), [inputs, *layer.parameters()])
 
     plain = results()
-    products.speed_up(layer)
-    if type(layer) is torch.nn.Linear:
+    products.speed_up(layer, WeightCopies(0))
+    if not products._ONEDNN:
         pytest.skip("this PyTorch has no oneDNN beside MKL")
     torch.testing.assert_close(results(), plain)
 

@@ -22,6 +22,7 @@ from unsay.training.gradients import Term, accumulate
 from unsay.training.projection import GradientProjector
 
 FP32 = Settings(device="cpu", precision="fp32")
+BF16 = Settings(device="cpu", precision="bf16", gradient_checkpointing=True)
 # Of one length, so that a model that cannot be packed needs few calls.
 COMPLETIONS = [PromptCompletion(f"{number}?", "", "Oslo") for number in (17, 28, 39, 40)]
 OUTSIDE_FEED_FORWARD = re.compile("attn|attention|router|vis|embed|altup")
@@ -39,6 +40,7 @@ def folder(family, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def loaded(folder):
+    load(folder, BF16)  # First, so that it is the 16-bit weights that pass the self-check.
     return load(folder, FP32)
 
 
@@ -130,11 +132,13 @@ def test_calibration_sees_a_gradient(engine, examples):
     assert sketches.norm(dim=1).min() > 0
 
 
-def test_the_export_differs_only_in_what_was_trained(family, folder, tmp_path):
+def test_the_export_differs_only_in_what_was_trained(family, folder, loaded, tmp_path):
     """In bf16 and with checkpointing, as on a GPU that is nearly full."""
-    settings = Settings(device="cpu", precision="bf16", gradient_checkpointing=True)
-    engine = load(folder, settings)
-    examples, dtype = engine.encoder.examples(COMPLETIONS), export_dtype(folder, settings)
+    engine = load(folder, BF16)
+    assert engine.model.get_output_embeddings().weight.dtype == torch.bfloat16
+    examples, dtype = engine.encoder.examples(COMPLETIONS), export_dtype(folder, BF16)
+    exact = loaded.score(examples).mean
+    torch.testing.assert_close(engine.score(examples).mean, exact, atol=0.15, rtol=0)
     rounding = Rounding(engine, dtype, examples)
     with internals.lora(engine, (0, 0.25), 4, 0) as weights:
         add_gradient(engine, examples)
@@ -160,5 +164,5 @@ def test_the_export_differs_only_in_what_was_trained(family, folder, tmp_path):
     assert all(f".{engine.config.num_hidden_layers - 1}." in name for name in changed)
     assert not any(map(OUTSIDE_FEED_FORWARD.search, changed))
     assert any(re.search("experts|moe", name) for name in changed) == (family in families.MIXTURES)
-    saved = load(str(folders[1]), settings).score(examples).total
+    saved = load(str(folders[1]), BF16).score(examples).total
     torch.testing.assert_close(saved, engine.score(examples).total, atol=0.1, rtol=0)

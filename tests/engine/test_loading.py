@@ -172,6 +172,29 @@ def test_an_fp8_checkpoint_is_dequantized_and_saved_plain(base, tmp_path):
     assert not assert_scores_as(tmp_path / "out", model).notes
 
 
+def test_an_mxfp4_checkpoint_is_dequantized_and_saved_plain(tmp_path, monkeypatch):
+    kind, sizes = families.FAMILIES["gpt-oss"]
+    monkeypatch.setitem(families.FAMILIES, "gpt-oss", (kind, sizes | {"intermediate_size": 32}))
+    source, out = tmp_path / "source", tmp_path / "out"
+    families.save("gpt-oss", source)
+    names = load_file(source / "model.safetensors").keys()
+
+    def quantize(tensors):
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, _, outputs = tensors.pop(name).shape
+            tensors[f"{name}_blocks"] = torch.randint(256, (experts, outputs, 1, 16)).byte()
+            tensors[f"{name}_scales"] = torch.full((experts, outputs, 1), 123).byte()
+        return tensors
+
+    edit_tensors(source / "model.safetensors", quantize)
+    edit_json(source / "config.json", quantization_config={"quant_method": "mxfp4"}, dtype=None)
+    engine = load(str(source), FP32)
+    export(engine, out, "", export_dtype(str(source), FP32))
+    saved = load_file(out / "model.safetensors")
+    assert (saved.keys(), {tensor.dtype for tensor in saved.values()}) == (names, {torch.bfloat16})
+    assert not assert_scores_as(out, engine.model).notes
+
+
 def test_a_missing_package_is_named(base, monkeypatch):
     def fail(*_, **__):
         raise ImportError("It needs a library. Install it with pip:\n`pip install timm`.")

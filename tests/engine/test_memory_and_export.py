@@ -106,9 +106,30 @@ def test_an_update_that_rounding_undoes_is_reported(reported):
     examples = engine.encoder.examples(COMPLETIONS)
     rounding = export.Rounding(engine, torch.bfloat16, examples)
     # On a few weights only, chance cannot average out.
-    weight = engine.model.lm_head.weight.requires_grad_()
-    accumulate(engine, [Term(lambda scores: scores.mean, examples)])
-    with torch.no_grad():
+    weight = engine.model.lm_head.weight
+    with trainable(engine, None):
+        accumulate(engine, [Term(lambda scores: scores.mean, examples)])
         index = weight.grad.abs().argmax() if reported else slice(None)
-        weight.view(-1)[index] -= (1e-5 if reported else 1e-2) * weight.grad.view(-1)[index].sign()
+        step = (1e-5 if reported else 1e-2) * weight.grad.view(-1)[index].sign()
+        weight.detach().view(-1)[index] -= step
     assert any("too small for bfloat16" in note for note in rounding.apply()) == reported
+
+
+def test_rounding_visits_trained_weights_only():
+    engine = tiny.engine("llama")
+    rounding = export.Rounding(engine, torch.bfloat16, engine.encoder.examples(COMPLETIONS))
+    with trainable(engine, (0.5, 1)) as weights:
+        pass
+    rounding.apply()
+    for name, weight in engine.parameters().items():
+        assert weight.ndim < 2 or weight.bfloat16().float().equal(weight) == (name in weights)
+
+
+def test_a_batch_may_be_larger_than_the_devices_default(tmp_path):
+    made = tiny.engine("llama")
+    made.model.config.max_position_embeddings = 4096
+    made.model.save_pretrained(tmp_path)
+    made.tokenizer.save_pretrained(tmp_path)
+    for tokens, capacity in {None: 512, 64: 64, 2100: 2100}.items():
+        engine = load(str(tmp_path), Settings(device="cpu", batch_tokens=tokens))
+        assert (engine.runner.capacity, engine.notes) == (capacity, [])

@@ -17,7 +17,6 @@ from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup
 from unsay.engine.forward import Batch, Runner, retry_on_oom
 from unsay.engine.generation import Request, UncachedDecoder, decode, pick_tokens, request_batches
-from unsay.engine.products import speed_up
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
 from unsay.engine.selfcheck import fast_paths
 from unsay.engine.weights import OriginalWeights
@@ -37,11 +36,13 @@ class Engine:
     """A model in evaluation mode. Only this package may use `model` and `runner`.
 
     Args:
-        model: A Transformers model with a language-modelling head and fp32 weights.
+        model: A Transformers model with a language-modelling head. Its weights are in fp32, or
+            with `bf16` as `upcast_small_weights` leaves them.
         tokenizer: The model's.
         masked: Whether it fills masks instead of continuing text.
         bf16: Compute in bf16.
         system_prompt: Replaces the chat template's own.
+        batch_tokens: The most tokens in a forward call, if not what suits the device.
     """
 
     def __init__(
@@ -52,9 +53,9 @@ class Engine:
         masked: bool = False,
         bf16: bool = False,
         system_prompt: str | None = None,
+        batch_tokens: int | None = None,
     ) -> None:
         self.model = model.eval().requires_grad_(False)  # Dropout stays off in training too.
-        speed_up(model)
         self.tokenizer = tokenizer
         self.masked = masked
         self.group: ProcessGroup | None = None
@@ -62,9 +63,11 @@ class Engine:
         self.notes: list[str] = []
         self.sources: list[str] = []
         """What it was loaded from: a model, or an adapter and then its base."""
+        self.trained: set[str] = set()
+        """The weights that may differ from those in the model's files."""
         self.config = model.config.get_text_config()
         limit = getattr(self.config, "max_position_embeddings", None) or 2**20
-        capacity = min(ROW_TOKENS.get(model.device.type, 512), limit)
+        capacity = min(max(ROW_TOKENS.get(model.device.type, 512), batch_tokens or 0), limit)
         self.runner = Runner(model, masked=masked, capacity=capacity, bf16=False)
         self.max_length: int = limit - self.runner.first_position
         self.encoder = PromptEncoder(
@@ -80,6 +83,7 @@ class Engine:
         if not masked and self._decoder is UncachedDecoder:
             self.notes.append("This model's cache cannot be used, so generation runs slower.")
         self.runner.bf16 = bf16  # Only now: the checks need full precision.
+        self.runner.capacity = min(self.runner.capacity, batch_tokens or limit)
 
     @property
     def hardware(self) -> str:
@@ -165,9 +169,10 @@ class Engine:
     ) -> list[Result]:
         """A result per job, in order, from picklable `work` run on each device's share of them.
 
-        Jobs with like `keys` go to one device.
+        Jobs with like `keys` go to one device. The work must not change any weight.
         """
-        return self.retry_on_oom(lambda: data_parallel.map_sharded(self, work, jobs, keys))
+        with self.runner.copies.unchanging():
+            return self.retry_on_oom(lambda: data_parallel.map_sharded(self, work, jobs, keys))
 
     def retry_on_oom(self, work: Callable[[], Result]) -> Result:
         """The result of `work`, which is repeated with smaller batches until it fits in memory."""

@@ -48,7 +48,7 @@ class ExpertWeight:
             return values.mT if self._transposed else values
         count = len(getattr(self.module, self.attribute))
         if self.factor == "A":
-            ranks_first = values.unflatten(0, (count, -1))
+            ranks_first: Tensor = values.unflatten(0, (count, -1))
         else:
             ranks_first = values.unflatten(1, (-1, count)).permute(2, 1, 0)
         return ranks_first if self.sides[0] else ranks_first.mT

@@ -78,7 +78,8 @@ def stochastic_round(values: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
     nearest = values.to(dtype)
     rest = values - nearest.float()
     other = nearest.nextafter(torch.full_like(nearest, torch.inf).copysign(rest.to(dtype)))
-    draws = torch.rand(values.shape, generator=torch.Generator().manual_seed(seed))
+    generator = torch.Generator(values.device).manual_seed(seed)
+    draws = torch.rand(values.shape, generator=generator, device=values.device)
     return torch.where(draws * (other.float() - nearest.float()).abs() < rest.abs(), other, nearest)
 
 
@@ -98,13 +99,15 @@ class Rounding:
 
     @torch.no_grad()
     def apply(self) -> list[str]:
-        """Round the weights in place. Returns a note if that undid much of the training."""
+        """Round the trained weights in place. Returns a note if that undid much of the training."""
         if self.dtype == torch.float32:
             return []
         fall = self.before - self._log_probability()
         for name, weight in self.engine.model.named_parameters():
-            seed = int(stream(0, "rounding", name).integers(2**63))
-            weight.copy_(stochastic_round(weight.cpu(), self.dtype, seed))
+            if name in self.engine.trained and weight.dtype != self.dtype:
+                seed = int(stream(0, "rounding", name).integers(2**63))
+                values = weight if weight.is_cuda else weight.cpu()
+                weight.copy_(stochastic_round(values, self.dtype, seed))
         if fall <= 0 or (kept := (self.before - self._log_probability()) / fall) >= _ENOUGH_KEPT:
             return []
         return [

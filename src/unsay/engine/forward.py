@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -17,12 +18,15 @@ from unsay.core.errors import UnsayError, first_line
 from unsay.core.progress import warn
 from unsay.engine.attention import BlockMask
 from unsay.engine.packing import Row, Tokens, pack
+from unsay.engine.precision import WeightCopies, copy_budget
+from unsay.engine.products import speed_up
 
 Result = TypeVar("Result")
 
 # Below this many tokens a batch, gradient checkpointing costs less than halving again.
 _CHECKPOINT_AT = 256
 _FEWEST_TOKENS = 16
+_PASSIVE_HOOKS = ("transformers.", "torch.distributed.", "unsay.engine.precision")
 
 
 @dataclass
@@ -34,9 +38,9 @@ class Batch:
 
 
 def is_hooked(model: Any) -> bool:
-    """Whether code other than Transformers' or FSDP's observes or changes the model's modules."""
+    """Whether anything but the model's usual machinery observes or changes its modules."""
     return any(
-        not getattr(hook, "__module__", "").startswith(("transformers.", "torch.distributed."))
+        not getattr(hook, "__module__", "").startswith(_PASSIVE_HOOKS)
         for module in model.modules()
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
     )
@@ -55,9 +59,12 @@ class Runner:
         self.scored: list[int] = []
         """For hooks: the indices, in the flattened input, that the present call reads."""
         self.device: torch.device = model.device
-        self.decoding_bytes: int = (
-            torch.cuda.mem_get_info(self.device)[0] // 2 if self.device.type == "cuda" else 2**30
-        )
+        self.decoding_bytes = 2**30
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()  # Blocks that PyTorch keeps from an earlier model look used.
+            self.decoding_bytes = torch.cuda.mem_get_info(self.device)[0] // 2
+        self.copies = WeightCopies(copy_budget(self.device))
+        speed_up(model, self.copies)
         config = model.config.get_text_config()
         self._layer_types = set(getattr(config, "layer_types", None) or ())
         self._window: int | None = getattr(config, "sliding_window", None)
@@ -158,6 +165,8 @@ class Runner:
         self.scored, indices = scored, self.tensor(scored[:1] if states_only else scored)
         if states_only:
             options["output_hidden_states"] = True
+        if isinstance(self.model, FSDPModule):  # It refills gathered weights without a trace.
+            self.copies.budget = 0
         if not self.masked:
             options.setdefault("use_cache", False)
         with (
@@ -233,6 +242,8 @@ def retry_on_oom(runner: Runner, work: Callable[[], Result]) -> Result:
                     "--weights lora, fewer layers (--first-layer) or a larger device"
                 ) from error
         # Only out here is the failed attempt's graph no longer held by the traceback.
+        runner.copies.clear()
+        runner.copies.budget = 0
         gc.collect()
         torch.cuda.empty_cache()
         runner.capacity = max(1, runner.capacity // 2)

@@ -19,6 +19,7 @@ from unsay.core.errors import InputError
 from unsay.engine.distributed import data_parallel
 from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, find_experts, is_expert_stack
+from unsay.engine.precision import downcast_unchanged, upcast
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import (
     OriginalWeights,
@@ -37,7 +38,7 @@ _QUANTIZATION_GROUP = 64
 def trainable(
     engine: Engine, layers: tuple[float, float] | None, *, feed_forward: bool = True
 ) -> Iterator[dict[str, Parameter]]:
-    """Turn gradients on for some weights, and yield those by name.
+    """Turn gradients on for some weights, and yield those by name, in fp32.
 
     `layers` is a range in fractions of the model's depth, or None for every weight. Of those
     layers the feed-forward matrices train, or without `feed_forward` all matrices.
@@ -46,12 +47,17 @@ def trainable(
         weights = text_weights(engine.model)
     else:
         weights = (feed_forward_weights if feed_forward else layer_matrices)(engine.model, layers)
+    engine.trained.update(weights)
+    engine.runner.copies.clear()
+    formats = upcast(weights.values())
     try:
         for weight in weights.values():
             weight.requires_grad_()
         yield weights
     finally:
         engine.model.requires_grad_(False).zero_grad()
+        engine.runner.copies.clear()
+        downcast_unchanged(formats)
 
 
 @contextmanager
@@ -75,10 +81,16 @@ def lora(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         tuner = LoraModel(model, config, "unsay")
+    adapters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    upcast(adapters.values())
     try:
-        yield {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        yield adapters
     finally:
+        engine.trained.update(matrices)
+        engine.runner.copies.clear()
+        formats = upcast(matrices.values())
         tuner.merge_and_unload()
+        downcast_unchanged(formats)
         vars(model).pop("peft_config", None)
         model.eval().requires_grad_(False).zero_grad()
 
@@ -92,6 +104,7 @@ def frozen(engine: Engine) -> Iterator[None]:
         yield
     finally:
         engine.zero_grad()
+        engine.runner.copies.clear()
         for weight in training:
             weight.requires_grad_()
 
@@ -142,7 +155,7 @@ def quantized(engine: Engine, bits: int) -> Iterator[None]:
     exact = snapshot(weights)
     try:
         for weight in weights.values():
-            weight.detach().copy_(round_to_nearest(weight.detach(), bits))
+            weight.detach().copy_(round_to_nearest(weight.detach().float(), bits))
         yield
     finally:
         assign(weights, exact)

@@ -22,6 +22,7 @@ from unsay.engine.distributed.runtime import process_group
 from unsay.engine.engine import ROW_TOKENS, Engine
 from unsay.engine.forward import is_out_of_memory
 from unsay.engine.model_files import ADAPTER_CONFIG, base_of, model_file
+from unsay.engine.precision import upcast_small_weights
 from unsay.settings import Settings
 from unsay.store.record import InputRef
 
@@ -146,6 +147,14 @@ def stored_dtype(config: Any) -> torch.dtype:
     return dtype if dtype in (torch.bfloat16, torch.float16) else torch.float32
 
 
+def loading_dtype(config: Any, *, bf16: bool, replicated: bool) -> torch.dtype:
+    """The type of the large weights that are not training.
+
+    fp32 compute would cast 16-bit ones in every call, and other processes' copies are in fp32.
+    """
+    return stored_dtype(config) if bf16 and not replicated else torch.float32
+
+
 def export_dtype(name: str, settings: Settings) -> torch.dtype:
     """The type that a model made from this one is saved in."""
     return stored_dtype(read_config(name)) if settings.export_dtype == "original" else torch.float32
@@ -165,7 +174,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load(name: str, settings: Settings) -> Engine:
-    """Load a model, with fp32 weights so that small updates are not rounded away.
+    """Load a model, with its large weights in `loading_dtype`.
 
     Args:
         name: A Transformers model by name or folder, or a PEFT adapter to merge.
@@ -179,23 +188,29 @@ def load(name: str, settings: Settings) -> Engine:
         raise InputError("--fsdp needs --devices 2 or more, or a launcher such as torchrun")
     weights_device = torch.device("cpu") if settings.fsdp else device
     tokenizer, method = load_tokenizer(name), quantization_method(config)
-    model = _load_weights(name, config, torch.float32, len(tokenizer))
+    bf16 = uses_bf16(weights_device, settings.precision)
+    dtype = loading_dtype(config, bf16=bf16, replicated=bool(group))
+    model = _load_weights(name, config, dtype, len(tokenizer)).to(weights_device)
+    if dtype != torch.float32:
+        upcast_small_weights(model)
     engine = Engine(
-        model.to(weights_device),
+        model,
         tokenizer,
         masked=is_masked(config, name),
-        bf16=uses_bf16(weights_device, settings.precision),
+        bf16=bf16,
         system_prompt=settings.system_prompt,
+        batch_tokens=settings.batch_tokens,
     )
     engine.group, engine.runner.checkpointing = group, settings.gradient_checkpointing
     engine.sources = list(filter(None, (name, base_of(name))))
+    if base_of(name):
+        engine.trained.update(engine.parameters())
     if method:
         engine.notes.append(f"The model's {method} weights were dequantized, and are saved so.")
     if settings.fsdp:
         engine.fsdp = FsdpConfig(device.type, uses_bf16(device, settings.precision))
-        engine.runner.capacity = min(ROW_TOKENS[device.type], engine.max_length)
-    if settings.batch_tokens:
-        engine.runner.capacity = min(settings.batch_tokens, engine.runner.capacity)
+        tokens = settings.batch_tokens or ROW_TOKENS[device.type]
+        engine.runner.capacity = min(tokens, engine.max_length)
     return engine
 
 

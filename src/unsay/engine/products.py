@@ -1,5 +1,6 @@
-"""Large fp32 matrix products on the CPU, through oneDNN where PyTorch's default is slower.
+"""Faster products with large matrices.
 
+In bf16 they use a kept copy of the matrix. In fp32 on the CPU they go through oneDNN, since
 MKL is slow to multiply a few rows by a large matrix, as an output head does at each decoding step.
 `python benchmarks/speed.py products` measures the difference.
 """
@@ -8,9 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import pytorch_utils
+
+from unsay.engine.precision import WeightCopies
 
 # Below this, preparing a oneDNN kernel for each new number of rows costs more than it saves.
 _LARGE = 2**19
+# Below this, casting a matrix takes no longer than looking up its copy.
+_WORTH_A_COPY = 2**15
+_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _FEW_ROWS = 96
 _BLOCK = 8192
 
@@ -48,19 +55,33 @@ class _Product(torch.autograd.Function):
 
 
 class Linear(torch.nn.Linear):
+    copies: WeightCopies
+
     def forward(self, input: Tensor) -> Tensor:
         plain = self.weight.is_cpu and input.dtype == self.weight.dtype == torch.float32
-        if not plain or not input.numel() or torch.is_autocast_enabled("cpu"):
-            return super().forward(input)
+        large = _ONEDNN and input.numel() and self.weight.numel() >= _LARGE
+        if not plain or not large or torch.is_autocast_enabled("cpu"):
+            return torch.nn.functional.linear(input, self.copies.of(self.weight), self.bias)
         rows = input.reshape(-1, self.in_features).contiguous()
         product: Tensor = _Product.apply(rows, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return product.view(*input.shape[:-1], self.out_features)
 
 
-def speed_up(model: torch.nn.Module) -> None:
-    """Give the model's large linear layers the faster product, where this PyTorch has it."""
-    if not torch.backends.mkl.is_available() or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        return
+class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
+    """GPT-2's linear layer."""
+
+    copies: WeightCopies
+
+    def forward(self, input: Tensor) -> Tensor:
+        product = torch.addmm(self.bias, input.flatten(0, -2), self.copies.of(self.weight))
+        return product.view(*input.shape[:-1], self.nf)
+
+
+def speed_up(model: Any, copies: WeightCopies) -> None:
+    """Give the model's large linear layers the faster products."""
+    faster = {torch.nn.Linear: Linear, pytorch_utils.Conv1D: Conv1D}
     for module in model.modules():
-        if type(module) is torch.nn.Linear and module.weight.numel() >= _LARGE:
-            module.__class__ = Linear
+        if type(module) in faster and module.weight.numel() >= _WORTH_A_COPY:
+            module.__class__ = faster[type(module)]
+        if isinstance(module, Linear | Conv1D):
+            module.copies = copies

@@ -1,7 +1,8 @@
 """Finding out, on random tokens, which of the fast paths give a model's plain results."""
 
+import json
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from unsay.core.seeds import stream
 from unsay.engine.forward import Batch, Runner, is_out_of_memory
 from unsay.engine.generation import Decoder, ModelCacheDecoder, SharedCacheDecoder, UncachedDecoder
 from unsay.engine.packing import Tokens
+from unsay.engine.precision import upcast_by_layer
 
 _TOLERANCE = 2e-3
 
@@ -21,9 +23,32 @@ class FastPaths(NamedTuple):
     decoder: type[Decoder]
 
 
-@torch.no_grad()
+_checked: dict[tuple[Any, ...], FastPaths] = {}
+
+
 def fast_paths(runner: Runner, vocabulary: list[int], max_length: int) -> FastPaths:
-    """The runner must compute in fp32. It is left packing only if that is right."""
+    """Checked once an architecture. The runner must compute in fp32, and is set to pack or not."""
+    config = runner.model.config
+    settings = json.dumps(_without_provenance(config.to_dict()), default=str)
+    attention = config.get_text_config()._attn_implementation
+    use = (runner.masked, runner.device.type, runner.capacity)
+    key = (type(runner.model), settings, attention, *use)
+    if key not in _checked:
+        with torch.no_grad(), upcast_by_layer(runner.model):
+            _checked[key] = _check(runner, vocabulary, max_length)
+    runner.packed = not _checked[key].packing_fault
+    return _checked[key]
+
+
+def _without_provenance(config: dict[Any, Any]) -> dict[Any, Any]:
+    return {
+        name: _without_provenance(value) if isinstance(value, dict) else value
+        for name, value in config.items()
+        if name not in ("_name_or_path", "architectures", "dtype", "transformers_version")
+    }
+
+
+def _check(runner: Runner, vocabulary: list[int], max_length: int) -> FastPaths:
     sequences = _random_sequences(runner, vocabulary, max_length)
     runner.packed = True
     fault = _packing_fault(runner, sequences)
@@ -32,7 +57,8 @@ def fast_paths(runner: Runner, vocabulary: list[int], max_length: int) -> FastPa
         return FastPaths(fault, UncachedDecoder)
     if fault:
         _require_causal(runner, sequences[0])
-    candidates = [ModelCacheDecoder] if fault else [SharedCacheDecoder, ModelCacheDecoder]
+    candidates: list[type[Decoder]] = [] if fault else [SharedCacheDecoder]
+    candidates.append(ModelCacheDecoder)
     working = (kind for kind in candidates if _decodes(kind, runner, sequences))
     return FastPaths(fault, next(working, UncachedDecoder))
 

@@ -74,9 +74,12 @@ def snapshot(weights: Mapping[str, Tensor], *, on_device: bool = False) -> dict[
 
 @torch.no_grad()
 def assign(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
-    """Copy the values into the weights of the same names."""
+    """Copy the values into the weights of the same names. A frozen one takes their dtype too."""
     for name, weight in weights.items():
-        weight.copy_(values[name])
+        if weight.dtype != values[name].dtype and not weight.requires_grad:
+            weight.data = values[name].to(weight.device, copy=True)
+        else:
+            weight.copy_(values[name])
 
 
 @contextmanager

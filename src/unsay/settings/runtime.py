@@ -22,7 +22,7 @@ class DeviceSettings(SettingsGroup):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where the model runs."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Precision of compute. Weights stay in fp32."""
+    """Precision of compute. Weights that train are in fp32."""
     devices: AtLeastOne = 1
     """Processes that share the queries: one a GPU, or dividing the cores."""
     fsdp: bool = False

@@ -32,7 +32,10 @@ class _Subspace:
 
     def __init__(self, vectors: Tensor, rank: int, device: torch.device) -> None:
         rank = max(1, min(rank, len(vectors), vectors.shape[1] // 2))
-        energy, directions = _main_directions(vectors, rank)
+        # MPS has no double precision.
+        energy, directions = _main_directions(
+            vectors.to(device if device.type == "cuda" else "cpu"), rank
+        )
         self.damping = (energy / (energy + energy[-1] + 1e-6 * energy[0] + 1e-30)).to(device)
         self.directions = directions.to(device)
 
@@ -46,6 +49,7 @@ def _main_directions(vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     wide = len(vectors) < vectors.shape[1]
     tall = vectors.T if wide else vectors
     basis = torch.randn(tall.shape[1], rank, generator=torch.Generator().manual_seed(0))
+    basis = basis.to(vectors.device)
     for side in (tall, tall.T, tall):
         basis = torch.linalg.qr(side @ basis).Q
     small = (basis.T @ tall).double()

@@ -1,0 +1,134 @@
+"""Which number format each weight is held in.
+
+Under bf16 compute, the large matrices of a 16-bit checkpoint stay as they came. Everything small,
+the residual stream, and whatever trains is in fp32, so that small updates are not rounded away.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Embedding, Linear, Parameter
+from transformers.pytorch_utils import Conv1D
+
+from unsay.engine.experts import is_expert_stack
+from unsay.engine.weights import find_blocks
+
+Formats = dict[Tensor, torch.dtype]
+
+
+def upcast(weights: Iterable[Tensor]) -> Formats:
+    """Put 16-bit weights into fp32, in place. Returns the format that each of those had."""
+    formats = {w: w.dtype for w in weights if w.dtype in (torch.bfloat16, torch.float16)}
+    for weight in formats:
+        weight.data = weight.data.float()
+    return formats
+
+
+def downcast_unchanged(formats: Formats) -> None:
+    """Undo `upcast` wherever that loses nothing."""
+    for weight, dtype in formats.items():
+        if (rounded := weight.data.to(dtype)).float().equal(weight.data):
+            weight.data = rounded
+
+
+def upcast_small_weights(model: Any) -> None:
+    """Of a model loaded in 16 bits, leave only matrices and embedding tables so."""
+    large = {weight for name, weight in model.named_parameters() if is_expert_stack(name, weight)}
+    for module in model.modules():
+        if isinstance(module, Linear | Conv1D | Embedding):
+            large.add(module.weight)
+        if isinstance(module, Embedding):
+            module.register_forward_hook(_upcast_output)
+    upcast(tensor for tensor in (*model.parameters(), *model.buffers()) if tensor not in large)
+
+
+def _upcast_output(module: Any, arguments: Any, output: Any) -> Any:
+    return output.float() if isinstance(output, Tensor) else output
+
+
+@contextmanager
+def upcast_by_layer(model: Any) -> Iterator[None]:
+    """Lets a 16-bit model compute in fp32 without gradients, one layer being in fp32 at a time."""
+    blocks, held = set(find_blocks(model) or ()), list[dict[Parameter, Tensor]]()
+
+    def before(module: Any, arguments: Any) -> None:
+        weights = list(module.parameters(recurse=module in blocks))
+        held.append({weight: weight.data for weight in weights})
+        upcast(weights)
+
+    def after(module: Any, arguments: Any, output: Any) -> None:
+        for weight, values in held.pop().items():
+            weight.data = values
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            weights = module.parameters(recurse=module in blocks)
+            if not isinstance(module, Embedding) and any(w.itemsize == 2 for w in weights):
+                hooks.enter_context(module.register_forward_pre_hook(before))
+                hooks.enter_context(module.register_forward_hook(after, always_call=True))
+        yield
+
+
+class WeightCopies:
+    """bf16 copies of a model's matrices, which autocast would otherwise make in every call.
+
+    A copy lasts until its weight is written to or exchanged. Fused optimizers and adapter merges
+    leave no trace of that, so a weight that trains is copied only within `unchanging`, and whoever
+    merges or stops training calls `clear`.
+
+    Args:
+        budget: The most bytes that the copies may take.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.size = 0
+        self._copies: dict[Tensor, tuple[Tensor, int, Tensor]] = {}
+        """By weight: its values, held so no others get their address; its version; the copy."""
+        self._unchanging = False
+
+    def of(self, weight: Tensor) -> Tensor:
+        """What to multiply by in place of `weight`."""
+        kind = weight.device.type
+        if weight.dtype == torch.bfloat16 or not torch.is_autocast_enabled(kind):
+            return weight
+        usable = not weight.requires_grad or (self._unchanging and not torch.is_grad_enabled())
+        if kept := self._copies.get(weight):
+            values, version, copy = kept
+            if usable and (values.data_ptr(), version) == (weight.data_ptr(), weight._version):
+                return copy
+            self._drop(weight)
+        if not usable or self.size + 2 * weight.numel() > self.budget:
+            return weight
+        copy = weight.detach().bfloat16()
+        self._copies[weight] = weight.detach(), weight._version, copy
+        self.size += copy.nbytes
+        return copy
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """A block in which no optimizer steps, such as the decoding of a batch."""
+        self._unchanging = True
+        try:
+            yield
+        finally:
+            self._unchanging = False
+            for weight in [weight for weight in self._copies if weight.requires_grad]:
+                self._drop(weight)
+
+    def clear(self) -> None:
+        self._copies.clear()
+        self.size = 0
+
+    def _drop(self, weight: Tensor) -> None:
+        self.size -= self._copies.pop(weight)[2].nbytes
+
+
+def copy_budget(device: torch.device) -> int:
+    """Enough for a model of a billion weights. A larger one has less memory to spare."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory) // 5
+    return 2**31
