@@ -1,8 +1,8 @@
 """`--dry-run`: what a run would do, and about how much time and memory it would take."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,11 +11,13 @@ from unsay.auditing.policy import Policy, policy_of
 from unsay.core.queries import Query, query_languages, source_candidates
 from unsay.core.seeds import stream
 from unsay.engine.engine import ROW_TOKENS
+from unsay.engine.experts import find_experts, is_expert_stack
 from unsay.engine.loading import (
     export_dtype,
     find_device,
     is_masked,
     load_tokenizer,
+    loading_dtype,
     model_class,
     read_config,
     silence_transformers,
@@ -23,7 +25,7 @@ from unsay.engine.loading import (
 )
 from unsay.engine.packing import pack
 from unsay.engine.prompts import PromptEncoder
-from unsay.engine.weights import feed_forward_weights, layer_matrices
+from unsay.engine.weights import feed_forward_weights, layer_matrices, text_weights
 from unsay.evaluation.index import OPTIONS
 from unsay.losses.base import needs_of
 from unsay.losses.methods import method_for
@@ -43,6 +45,9 @@ _STEPS_TO_BUILD_THE_PROJECTOR = 8
 _PROJECTED_PER_ROW = 3.5
 _PASSES_PER_PROBE = 3
 _SCORES_PER_RELEARNING_STEP = 20
+_RELEARNING = ("benign", "syntactic", "few_shot")
+# What a layer keeps for the backward pass, for a token and a unit of width, in fp32 and in bf16.
+_ACTIVATION_BYTES = {False: 80, True: 50}
 
 
 def _matmul_rate(device: torch.device, bf16: bool) -> float:
@@ -68,60 +73,120 @@ def _shape_of_a_query(encoder: PromptEncoder, queries: Sequence[Query]) -> tuple
     return tokens / count, sum(len(example.targets) for example in examples) / count
 
 
-def _trained_shapes(skeleton: Any, settings: Settings) -> list[tuple[int, int]]:
-    """The outputs and inputs of each matrix that trains."""
-    layers = (settings.first_layer, settings.last_layer)
+def _active_share(skeleton: Any, stack: torch.Tensor) -> float:
+    """Of a layer's experts, those that one token passes through."""
+    text = skeleton.config.get_text_config()
+    chosen = getattr(text, "num_experts_per_tok", None) or getattr(text, "top_k_experts", None)
+    return float(chosen or len(stack)) / len(stack)
+
+
+class _Trained(NamedTuple):
+    """Counts of numbers."""
+
+    weights: int
+    directions: float
+    """That gradient projection keeps."""
+    observed: float
+    """For each token of the retain rows, to find those."""
+
+
+def _trained(skeleton: Any, settings: Settings) -> _Trained:
+    layers, rank = (settings.first_layer, settings.last_layer), settings.lora_rank
     find = feed_forward_weights if settings.weights == "feed-forward" else layer_matrices
-    weights = list(find(skeleton, layers).values())
+    matrices = find(skeleton, layers)
+    experts = find_experts(skeleton, matrices)
+    adapters, directions, observed = 0, 0.0, 0.0
+    for name, weight in matrices.items():
+        stack = experts.get(name)
+        if not stack and weight.ndim != 2:
+            continue
+        count, rows, columns = stack.matrices(weight).shape if stack else (1, *weight.shape)
+        inputs = columns * min(INPUT_RANK, columns / 2)
+        outputs = rows * min(OUTPUT_GRAD_RANK, rows / 2)
+        last = stack and stack.is_last  # Experts share the side that faces the residual stream.
+        directions += count * inputs + outputs if last else inputs + count * outputs
+        observed += (rows + columns) * (count * _active_share(skeleton, weight) if stack else 1)
+        adapters += count * rank * (rows + columns)
     if settings.weights == "all" and layers == (0, 1):
-        weights = list(skeleton.parameters())
-    shapes = [(len(weight), weight.numel() // len(weight)) for weight in weights]
-    if settings.weights != "lora":
-        return shapes
-    rank = settings.lora_rank
-    return [shape for rows, columns in shapes for shape in ((rank, columns), (rows, rank))]
+        matrices = text_weights(skeleton)
+    size = adapters if settings.weights == "lora" else _size(matrices)
+    return _Trained(size, directions, observed)
 
 
-def _memory(skeleton: Any, settings: Settings, tokens: float) -> dict[str, float]:
-    """Bytes at the peak of training: on the CPU alone, or on the first GPU and its host."""
+def _size(weights: Mapping[str, torch.Tensor]) -> int:
+    return sum(weight.numel() for weight in weights.values())
+
+
+def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tuple[float, float]:
+    """Bytes at the peak of a job: on the first GPU and on its host, or else in all and 0."""
     text, method = skeleton.config.get_text_config(), method_for(settings)
-    shapes, total = _trained_shapes(skeleton, settings), skeleton.num_parameters()
-    trained = sum(rows * columns for rows, columns in shapes)
+    total, layers = skeleton.num_parameters(), text.num_hidden_layers
+    bf16 = settings.precision != "fp32"
+    if device != "cuda":
+        bf16 = uses_bf16(torch.device(device), settings.precision)
+    frozen = loading_dtype(skeleton.config, bf16=bf16, replicated=settings.devices > 1)
+    row = settings.batch_tokens or ROW_TOKENS[device]
+    per_layer = _ACTIVATION_BYTES[bf16]
+    per_width = 4 * layers + per_layer if settings.gradient_checkpointing else per_layer * layers
+    activations = row * (text.hidden_size * per_width + 3 * text.vocab_size)
+    matrices = layer_matrices(skeleton, (0, 1))
+    stacks = _size({name: w for name, w in matrices.items() if is_expert_stack(name, w)})
+
+    def peak(trained: int, original: int, state: float, *, lora: bool) -> tuple[float, float]:
+        """Of one way to train. The arguments count numbers in fp32."""
+        upcast = (4 - frozen.itemsize) * (_size(matrices) if lora else trained)
+        weights = frozen.itemsize * total + (4 * trained if lora else upcast)
+        # Autocast keeps a bf16 copy of each matrix but the experts' for the backward pass.
+        cast = (
+            trained * (1 - stacks / _size(matrices)) if frozen == torch.bfloat16 else total - stacks
+        )
+        copies = 2 * cast * bf16
+        if lora and not settings.gradient_checkpointing:  # Adapters are added to a copy of a stack.
+            copies += frozen.itemsize * stacks
+        held = weights + 4 * (trained + original) + copies
+        if settings.fsdp:  # Its share, and what is gathered: two layers and the vocabulary.
+            gathered = 8 * (total / layers + text.vocab_size * text.hidden_size)
+            each = (held - copies) / settings.devices + gathered + copies + activations
+            host, first = 4 * (total + trained + original + state), each
+        else:
+            each, host = held + activations, 0
+            first = max(each + 4 * state, weights + upcast * lora)  # Adapters merge in fp32.
+        if device == "cuda":
+            return first, host
+        return first + (settings.devices - 1) * (each + _RUNTIME_BYTES), host
+
+    counts = _trained(skeleton, settings)
+    trained, state, observed = counts.weights, 2.0 * counts.weights, 0.0
     losses = filter(None, (method.forget, method.retain))
     keeps_original = settings.repair or any(needs_original(needs_of(loss)) for loss in losses)
-    original = trained if keeps_original else 0
-    state, observed = 2.0 * trained, 0.0
     if method.optimizer == "shielded":
-        state = sum(
-            rows * min(OUTPUT_GRAD_RANK, rows / 2) + columns * min(INPUT_RANK, columns / 2)
-            for rows, columns in shapes
-        )
-        observed = _PROJECTED_PER_ROW * settings.batch_size * tokens * sum(map(sum, shapes))
+        state = counts.directions
+        observed = _PROJECTED_PER_ROW * settings.batch_size * tokens * counts.observed
     if method.options["rho"]:
         state += trained
+    first, host = peak(
+        trained, trained * bool(keeps_original), state, lora=settings.weights == "lora"
+    )
+    if device == "cuda":  # The last safe weights are held twice while they are replaced.
+        peaks = [(first, host + 4 * (trained + max(trained, observed)))]
+    else:  # There is no gradient at those times.
+        peaks = [(first, host + 4 * max(trained, observed - state))]
+    if settings.audit != "none" and set((policy := policy_of(settings)).probes) & set(_RELEARNING):
+        full = policy.effort.full_weights
+        attack = Settings(weights="all" if full else "lora")
+        attacked = _trained(skeleton, attack).weights
+        first, host = peak(attacked, 0, 2 * attacked, lora=not full)
+        peaks.append((first, host + frozen.itemsize * total))  # To put the weights back.
+    if device != "cuda":
+        return max(map(sum, peaks)) + _RUNTIME_BYTES, 0
+    first, host = map(max, zip(*peaks, strict=True))
+    return first, max(host, frozen.itemsize * total) + _RUNTIME_BYTES
 
-    def replica(device: str) -> float:
-        row = min(ROW_TOKENS[device], settings.batch_tokens or ROW_TOKENS[device])
-        layers = text.num_hidden_layers
-        per_width = layers + 20 if settings.gradient_checkpointing else 20 * layers
-        activations = row * (text.hidden_size * per_width + 0.75 * text.vocab_size)
-        held = total + trained + original
-        if settings.fsdp:  # Its share, and what is gathered: two layers and the vocabulary.
-            gathered = 2 * total / layers + 2 * text.vocab_size * text.hidden_size
-            held = held / settings.devices + gathered
-        return float(held + activations)
 
-    if settings.fsdp:
-        host = 4 * (total + 2 * trained + original + max(state, observed)) + _RUNTIME_BYTES
-        each = 4 * replica("cpu") + _RUNTIME_BYTES
-        return {"cpu": host + settings.devices * each, "gpu": 4 * replica("cuda"), "host": host}
-    # The last safe weights are held twice while they are replaced, when there is no gradient.
-    return {
-        "cpu": settings.devices * (4 * replica("cpu") + _RUNTIME_BYTES)
-        + 4 * (trained + max(state, observed - trained)),
-        "gpu": 4 * (replica("cuda") + state),
-        "host": 4 * max(total, trained + max(trained, observed)) + _RUNTIME_BYTES,
-    }
+def _disk_bytes(exported: int, trained: int, settings: Settings) -> int:
+    """A checkpoint stays until the next one, or the model, is written."""
+    checkpoint = trained * (4 if method_for(settings).optimizer == "shielded" else 12)
+    return checkpoint + max(checkpoint, exported)
 
 
 def _audit_seconds(
@@ -133,7 +198,7 @@ def _audit_seconds(
     for probe in set(policy.probes) - {*UNPROBED, "replies"}:
         if probe == "sampling":
             seconds += wordings * effort.samples * reply
-        elif probe in ("benign", "syntactic", "few_shot"):
+        elif probe in _RELEARNING:
             attacks = effort.languages * (2 if effort.full_weights else 1)
             if probe == "few_shot":
                 attacks *= len(effort.shots)
@@ -157,8 +222,11 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
     with torch.device("meta"):
         skeleton = model_class(config, model).from_config(config)
     total, head = skeleton.num_parameters(), skeleton.get_input_embeddings().weight.numel()
-    body = sum(w.numel() for w in skeleton.base_model.parameters()) - head
-    trained = sum(rows * columns for rows, columns in _trained_shapes(skeleton, settings))
+    body = sum(
+        weight.numel() * (_active_share(skeleton, weight) if is_expert_stack(name, weight) else 1)
+        for name, weight in layer_matrices(skeleton, (0, 1)).items()
+    )
+    trained = _trained(skeleton, settings).weights
     encoder = PromptEncoder(
         load_tokenizer(model), masked=masked, max_length=2**20, system_prompt=settings.system_prompt
     )
@@ -207,7 +275,7 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         seconds["audit"] = _audit_seconds(policy_of(settings), known, compare, score, reply)
     operations = int(sum(seconds.values()) * rate)
     seconds["files"] = _START_SECONDS + _SECONDS_PER_WEIGHT * total
-    memory = _memory(skeleton, settings, tokens)
+    gpu, host = _memory(skeleton, settings, tokens, "cuda")
     return {
         "model": model,
         "kind": "masked" if masked else "chat" if encoder.chat else "base",
@@ -220,9 +288,11 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         "wordings": forget,
         "seconds": round(sum(seconds.values())),
         "seconds_by_stage": {stage: round(value) for stage, value in seconds.items()},
-        "memory_bytes": int(memory["gpu" if device.type == "cuda" else "cpu"]),
-        "with_a_gpu": {f"{kind}_memory_bytes": int(memory[kind]) for kind in ("gpu", "host")},
+        "memory_bytes": int(_memory(skeleton, settings, tokens, device.type)[0]),
+        "with_a_gpu": {"gpu_memory_bytes": int(gpu), "host_memory_bytes": int(host)},
         "operations": operations,
-        "disk_bytes": export_dtype(model, settings).itemsize * total + 8 * trained,
+        "disk_bytes": _disk_bytes(
+            export_dtype(model, settings).itemsize * total, trained, settings
+        ),
         "assumed": _ASSUMED,
     }
