@@ -146,6 +146,19 @@ def test_the_export_keeps_unused_layers_fp32_tensors_and_a_nested_dtype(tmp_path
     torch.testing.assert_close(after, before, atol=0, rtol=0)
 
 
+def test_a_tensor_under_an_older_name_is_not_saved_twice(tmp_path):
+    source, made = tmp_path / "source", tiny.engine("gpt2")
+    made.model.save_pretrained(source)
+    made.tokenizer.save_pretrained(source)
+    count = len(load_file(source / "model.safetensors"))
+    edit_tensors(
+        source / "model.safetensors",
+        lambda tensors: {name.removeprefix("transformer."): v for name, v in tensors.items()},
+    )
+    export(load(str(source), FP32), tmp_path / "out", "")
+    assert len(load_file(tmp_path / "out" / "model.safetensors")) == count
+
+
 @pytest.mark.parametrize("method", ["bitsandbytes", "gptq", "awq", "compressed-tensors"])
 def test_a_checkpoint_that_cannot_be_dequantized_is_refused_before_any_work(base, method):
     edit_json(base / "config.json", quantization_config={"quant_method": method})

@@ -58,15 +58,17 @@ def _original_tensors(
     source, loaded = engine.sources[-1], engine.model.state_dict()
     quantized = quantization_method(read_config(source))
     unused = () if quantized else engine.model._keys_to_ignore_on_load_unexpected or ()
+    files = {name: file for file in weight_files(source) for name in file.keys()}  # noqa: SIM118
+    if not values.keys() <= files.keys():  # Under older names, a loaded tensor would look unused.
+        unused = ()
     tensors = {}
-    for file in weight_files(source):
-        for name in file.keys():  # noqa: SIM118
-            if name in values:
-                exact = dtype != torch.float32 and file.get_slice(name).get_dtype() == "F32"
-                if exact and (stored := file.get_tensor(name)).to(dtype).equal(values[name]):
-                    tensors[name] = stored
-            elif name not in loaded and any(re.search(pattern, name) for pattern in unused):
-                tensors[name] = file.get_tensor(name)
+    for name, file in files.items():
+        if name in values:
+            exact = dtype != torch.float32 and file.get_slice(name).get_dtype() == "F32"
+            if exact and (stored := file.get_tensor(name)).to(dtype).equal(values[name]):
+                tensors[name] = stored
+        elif name not in loaded and any(re.search(pattern, name) for pattern in unused):
+            tensors[name] = file.get_tensor(name)
     return tensors
 
 

@@ -1,7 +1,7 @@
 """A model's files, in a folder or on the Hub."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache
@@ -89,11 +89,9 @@ def _matching_files(name: str, patterns: list[str]) -> list[Path]:
     return [file for file in files if any(fnmatch(file.name, pattern) for pattern in patterns)]
 
 
-def weight_files(name: str) -> Iterator[Any]:
-    """A model's safetensors files, each opened in turn."""
+def weight_files(name: str) -> list[Any]:
+    """A model's safetensors files, opened. A tensor is read only when asked for."""
     files = [_WEIGHTS[0]]
     if not model_file(name, _WEIGHTS[0]) and (index := model_file(name, _WEIGHTS[1])):
         files = sorted(set(read_json(index)["weight_map"].values()))
-    for path in filter(None, (model_file(name, file) for file in files)):
-        with safe_open(path, "pt") as opened:
-            yield opened
+    return [safe_open(path, "pt") for file in files if (path := model_file(name, file))]
