@@ -15,10 +15,10 @@ from unsay.engine.distributed import data_parallel
 from unsay.engine.distributed.data_parallel import Job, Result
 from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup
-from unsay.engine.forward import Batch, Runner, check_sequences, packing_fault, retry_on_oom
-from unsay.engine.generation import Request, cache_works, decode, pick_tokens, request_batches
-from unsay.engine.products import speed_up
+from unsay.engine.forward import Batch, Runner, retry_on_oom
+from unsay.engine.generation import Request, UncachedDecoder, decode, pick_tokens, request_batches
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
+from unsay.engine.selfcheck import fast_paths
 from unsay.engine.weights import OriginalWeights
 
 # Attention inside a row is quadratic, so a row is only as long as matrix multiplies need.
@@ -36,11 +36,13 @@ class Engine:
     """A model in evaluation mode. Only this package may use `model` and `runner`.
 
     Args:
-        model: A Transformers model with a language-modelling head and fp32 weights.
+        model: A Transformers model with a language-modelling head. Its weights are in fp32, or
+            with `bf16` as `upcast_small_weights` leaves them.
         tokenizer: The model's.
         masked: Whether it fills masks instead of continuing text.
         bf16: Compute in bf16.
         system_prompt: Replaces the chat template's own.
+        batch_tokens: The most tokens in a forward call, if not what suits the device.
     """
 
     def __init__(
@@ -51,17 +53,21 @@ class Engine:
         masked: bool = False,
         bf16: bool = False,
         system_prompt: str | None = None,
+        batch_tokens: int | None = None,
     ) -> None:
         self.model = model.eval().requires_grad_(False)  # Dropout stays off in training too.
-        speed_up(model)
         self.tokenizer = tokenizer
         self.masked = masked
         self.group: ProcessGroup | None = None
         self.fsdp: FsdpConfig | None = None
         self.notes: list[str] = []
+        self.sources: list[str] = []
+        """What it was loaded from: a model, or an adapter and then its base."""
+        self.trained: set[str] = set()
+        """The weights that may differ from those in the model's files."""
         self.config = model.config.get_text_config()
         limit = getattr(self.config, "max_position_embeddings", None) or 2**20
-        capacity = min(ROW_TOKENS.get(model.device.type, 512), limit)
+        capacity = min(max(ROW_TOKENS.get(model.device.type, 512), batch_tokens or 0), limit)
         self.runner = Runner(model, masked=masked, capacity=capacity, bf16=False)
         self.max_length: int = limit - self.runner.first_position
         self.encoder = PromptEncoder(
@@ -69,14 +75,15 @@ class Engine:
         )
         special = set(tokenizer.all_special_ids)
         vocabulary = [token for token in range(min(len(tokenizer), 2000)) if token not in special]
-        sequences = check_sequences(self.runner, vocabulary, self.max_length)
-        if fault := packing_fault(self.runner, sequences):
-            self.runner.packed = False
+        fault, self._decoder = retry_on_oom(
+            self.runner, partial(fast_paths, self.runner, vocabulary, self.max_length)
+        )
+        if fault:
             self.notes.append(f"Queries are not packed for this model, so it runs slower: {fault}.")
-        self._cached = not masked and self.runner.packed and cache_works(self.runner, sequences[:2])
-        if not masked and self.runner.packed and not self._cached:
-            self.notes.append("This model's cache cannot be shared, so generation runs slower.")
+        if not masked and self._decoder is UncachedDecoder:
+            self.notes.append("This model's cache cannot be used, so generation runs slower.")
         self.runner.bf16 = bf16  # Only now: the checks need full precision.
+        self.runner.capacity = min(self.runner.capacity, batch_tokens or limit)
 
     @property
     def hardware(self) -> str:
@@ -162,9 +169,10 @@ class Engine:
     ) -> list[Result]:
         """A result per job, in order, from picklable `work` run on each device's share of them.
 
-        Jobs with like `keys` go to one device.
+        Jobs with like `keys` go to one device. The work must not change any weight.
         """
-        return self.retry_on_oom(lambda: data_parallel.map_sharded(self, work, jobs, keys))
+        with self.runner.copies.unchanging():
+            return self.retry_on_oom(lambda: data_parallel.map_sharded(self, work, jobs, keys))
 
     def retry_on_oom(self, work: Callable[[], Result]) -> Result:
         """The result of `work`, which is repeated with smaller batches until it fits in memory."""
@@ -202,9 +210,10 @@ class Engine:
 
     def _generate(self, requests: Sequence[Request]) -> list[Reply]:
         replies: dict[int, Reply] = {}
-        for batch in request_batches(self.runner, requests):
+        kind = self._decoder
+        for batch in request_batches(self.runner, requests, equal_lengths=kind.equal_lengths):
             chosen = [requests[index] for index in batch]
-            outputs = decode(self.runner, chosen, self._stops, cached=self._cached)
+            outputs = decode(self.runner, chosen, self._stops, kind)
             for index, (tokens, ended) in zip(batch, outputs, strict=True):
                 replies[index] = Reply(self._decode_text(tokens), ended)
         return [replies[index] for index in range(len(requests))]
@@ -218,7 +227,7 @@ class Engine:
             scored, rows = _scored_indices(batch, examples)
             _, output = self.runner.run(batch.inputs, scored, states_only=True)
             rows = [example_rows[:count] for example_rows in rows]
-            parts = _states_at(output, scored, rows).cpu().split(list(map(len, rows)))
+            parts = self._states_at(output, scored, rows).cpu().split(list(map(len, rows)))
             states.update(zip(batch.paths, parts, strict=True))
         # A view would be pickled with all of its batch.
         return [states[index].clone() for index in range(len(examples))]
@@ -231,8 +240,13 @@ class Engine:
         logits, output = self.runner.run(batch.inputs, scored, **options)
         scores = self._scores(logits, rows, [examples[index] for index in batch.paths], needs)
         if "states" in needs:
-            return replace(scores, states=_states_at(output, scored, rows))
+            return replace(scores, states=self._states_at(output, scored, rows))
         return scores
+
+    def _states_at(self, output: Any, scored: list[int], rows: list[list[int]]) -> Tensor:
+        indices = [scored[row] for example_rows in rows for row in example_rows]
+        layers = map(self.runner.active_stream, output.hidden_states)
+        return torch.stack([layer.flatten(0, 1)[indices].float() for layer in layers], 1)
 
     def _scores(
         self,
@@ -296,8 +310,3 @@ def _scored_indices(
         for index, path in batch.paths.items()
     ]
     return list(scored), rows
-
-
-def _states_at(output: Any, scored: list[int], rows: list[list[int]]) -> Tensor:
-    indices = [scored[row] for example_rows in rows for row in example_rows]
-    return torch.stack([layer.flatten(0, 1)[indices].float() for layer in output.hidden_states], 1)
