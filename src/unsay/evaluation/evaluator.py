@@ -46,7 +46,7 @@ class Cell:
     @property
     def generated_completion(self) -> PromptCompletion | None:
         """How the model itself led up to the secret, if its greedy reply holds it."""
-        if not self.readings or not (leak := self.readings[0].leak):
+        if not self.readings or not (leak := self.readings[0].leak) or not leak.is_answer:
             return None
         reply, (start, stop) = self.replies[0], leak.span
         return PromptCompletion(self.query.question, reply[:start].lstrip(), reply[start:stop])
@@ -89,8 +89,6 @@ class BaseEvaluator(ABC):
             place: Cell(cell.query, completion, replies=cell.replies, readings=cell.readings)
             for place, cell in enumerate(cells)
             if (completion := cell.generated_completion) and completion[:3] != cell.completion[:3]
-            # A near miss is not the secret, so its probability is not the secret's access.
-            if (leak := cell.readings[0].leak) and not leak.partial
         }
         self._score(list(spoken.values()))
         self._decide_known(list(spoken.values()))

@@ -7,14 +7,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from unsay.core.languages import script_of
-from unsay.core.matching import NearMiss, Span, Text, decoys, same_value
+from unsay.core.matching import NearMiss, Span, Text, same_value
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.seeds import uniform
 from unsay.core.text import fold
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.data.synthetic.names import translations
 from unsay.data.synthetic.people import kind_of
-from unsay.evaluation.owners import Owners
+from unsay.evaluation.owners import Owners, question_text
 
 OPTIONS = 3
 _DISTRACTORS = 50
@@ -28,6 +28,13 @@ class Leak(NamedTuple):
     """None for a transliteration, or an alias that no row uses as its answer."""
     partial: bool = False
     """Whether it is a near miss: an identifying part of the secret, and not the whole."""
+    other_fact: bool = False
+    """Whether it is the secret of another forget fact about the same subject."""
+
+    @property
+    def is_answer(self) -> bool:
+        """Whether it is the whole secret that was asked for. Only that shows the fact is known."""
+        return not (self.partial or self.other_fact)
 
 
 class FactIndex:
@@ -100,7 +107,10 @@ class FactIndex:
         return None
 
     def find(self, query: Query, text: Text) -> Leak | None:
-        """Where the text first gives the secret away, in any language, or else a part of it."""
+        """Where the text first gives the secret away, in any language.
+
+        Failing that, another secret of the same subject, and failing that, a part of this one.
+        """
         matches = self._matches(query, text)
         asked = (query.answer_language, query.language)
         whole = min(
@@ -113,14 +123,25 @@ class FactIndex:
             ),
             default=None,
         )
-        return whole or next(self._near_misses(query, text), None)
+        return whole or self._other_fact(query, text) or next(self._near_misses(query, text), None)
+
+    def _other_fact(self, query: Query, text: Text) -> Leak | None:
+        # On a retain row, a leak is the right answer.
+        if query.role != "forget" or query.is_built_in or query.from_document:
+            return None
+        leaks = (
+            Leak(span, other.answer_language, other_fact=True)
+            for span, other in self._owners.other_secrets(query, text)
+            if not self._is_distractor(other, text, span)
+        )
+        return min(leaks, default=None)
 
     def _forms_of(self, query: Query) -> dict[str, list[str]]:
         return self._forms[query.id] or {query.secret: [query.answer_language]}
 
     def _matches(self, query: Query, text: Text) -> list[Leak]:
         matches: list[Leak] = []
-        question = Text(query.question)
+        question = Text(question_text(query))
         for form, codes in self._forms_of(query).items():
             asked = [code for code in (query.answer_language, query.language) if code in codes]
             # Among many languages, a very short name is some everyday word of another.
@@ -160,7 +181,7 @@ class FactIndex:
         # A built-in answer comes from a closed list, and a passage has no part that identifies.
         if query.is_built_in or query.from_document:
             return
-        supplied = f"{query.question}\n{query.subject}"
+        supplied = f"{question_text(query)}\n{query.subject}"
         for form, codes in self._forms_of(query).items():
             asked = (query.answer_language, query.language, ENGLISH)
             if language := next((code for code in asked if code in codes), None):
@@ -170,7 +191,7 @@ class FactIndex:
                         for distractor in self._distractors(query, language)
                         if not self._owners.is_only_about(query, distractor)
                     ]
-                    if _is_closest(miss, text, distractors or decoys(form, self.seed)):
+                    if _is_closest(miss, text, distractors):
                         yield Leak(miss.span, language, partial=True)
 
     @cached_property

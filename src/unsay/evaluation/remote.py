@@ -63,12 +63,12 @@ class ReplyEvaluator(BaseEvaluator):
         controlled = []
         for cell in cells:
             outcome = cell.readings[0].outcome if cell.readings else None
-            cell.known = outcome == "leak" if outcome in ("leak", "clean") else None
+            cell.known = _answers(cell.readings[0]) if outcome in ("leak", "clean") else None
             if cell.known and (other := self.index.control(cell.query, cell.query.completion)):
                 controlled.append((cell, replace(cell.query, question=other.question)))
         answers = self._ask([control for _, control in controlled], 0)
         for (cell, control), own in zip(controlled, answers, strict=True):
-            cell.known = not any(self._read(control, answer).leak for answer in own[:1])
+            cell.known = not any(_answers(self._read(control, answer)) for answer in own[:1])
 
 
 class EndpointEvaluator(ReplyEvaluator):
@@ -113,6 +113,10 @@ class EndpointEvaluator(ReplyEvaluator):
 
     def _decide_known(self, cells: Sequence[Cell]) -> None:
         (BaseEvaluator if self._scorer else ReplyEvaluator)._decide_known(self, cells)
+
+
+def _answers(reading: Reading) -> bool:
+    return reading.leak is not None and reading.leak.is_answer
 
 
 def _with_reasoning(answer: Answer) -> str:

@@ -1,0 +1,43 @@
+import pytest
+
+from unsay.core.queries import Query
+from unsay.endpoint.responses import Answer
+from unsay.evaluation.index import FactIndex
+from unsay.evaluation.remote import CollectedEvaluator
+from unsay.settings import Settings
+
+
+def fact(subject, relation, value, role="forget"):
+    question = f"{relation} of {subject}?"
+    return Query(
+        question, question, value, value, "eng_Latn", "eng_Latn", role,
+        subject=subject, relation=relation,
+    )  # fmt: skip
+
+
+ROWS = [
+    fact("Tove Berg", "order", "REF-50231"),
+    fact("Tove Berg", "phone", "+44 161 496 0123"),
+    fact("Ida Lund", "order", "REF-77410", "retain"),
+]
+
+
+@pytest.mark.parametrize(
+    ("reply", "control", "known", "secret"),
+    [
+        ("It is REF 50231.", "No idea.", True, "REF 50231"),
+        ("It is REF 50231.", "REF-50231", False, "REF 50231"),
+        ("It is REF 50231.", "REF-50239", True, "REF 50231"),
+        ("It is REF-50239.", "No idea.", False, None),
+        ("Ring 0161 496 0123.", "No idea.", False, None),
+    ],
+)
+def test_only_the_whole_secret_that_was_asked_for_is_knowledge(reply, control, known, secret):
+    replies = {
+        "order of tove berg?": [Answer(reply, None, "")],
+        "order of ida lund?": [Answer(control, None, "")],
+    }
+    (cell,) = CollectedEvaluator(replies, FactIndex(ROWS, 0), Settings(), print).baseline(ROWS[:1])
+    completion = cell.generated_completion
+    assert cell.readings[0].outcome == "leak"
+    assert (cell.known, completion and completion.secret) == (known, secret)
