@@ -50,7 +50,7 @@ def _words(view: View) -> list[_Word]:
     for index, token in enumerate(view.tokens):
         gap = view.gap(index)
         segment += bool(re.search(r"[,;\n،]", gap))
-        parts = [("name", sound_key(token))]
+        parts, doubtful = [("name", sound_key(token))], len(token) == 1 or token == "al"
         if token.isdigit():
             ordinal = view.token(index + 1) in _ORDINALS and not view.gap(index + 1)
             parts = [("flat", "")] * ("#" in gap and "," not in gap and bool(words))
@@ -63,7 +63,7 @@ def _words(view: View) -> list[_Word]:
             parts = [("flat", "")]
         elif token in directions and (len(token) > 2 or view.is_capitalised(index)):
             parts = [("direction", directions[token])]
-        elif token in streets and (len(token) > 1 or view.gap(index + 1)[:1] in ("/", ".")):
+        elif token in streets and (not doubtful or view.gap(index + 1)[:1] in ("/", ".")):
             parts = [("street", streets[token])]
         elif (
             len(token) == 1
@@ -87,7 +87,8 @@ def _words(view: View) -> list[_Word]:
 
 def _same_name(wanted: str, said: str) -> bool:
     """With a case ending too: Długa and Długiej, Тверская and Тверской."""
-    if wanted.removesuffix("s") == said.removesuffix("s"):
+    # Hebrew and Arabic join their prepositions to the name.
+    if wanted.removesuffix("s") in (said.removesuffix("s"), re.sub("^[בלמب]", "", said)):
         return True
     stem = wanted.rstrip("aeiou")
     if stem == wanted:
@@ -175,14 +176,15 @@ class Address(Value):
             spelling
             for key, spelling in self.town.items()
             if any(
-                word.key == key
+                _same_name(key, word.key)
                 or (len(key) > 5 and word.key.startswith(key[:-1]) and not key.isdigit())
                 for word in words
             )
         )
 
     def _mentions(self, view: View) -> Iterator[_Street]:
-        if self.name[-1][:2] not in key_starts(view) and len(self.name[-1]) > 1:
+        name = self.name[-1]
+        if len(name) > 1 and name[:2] not in key_starts(view) and name not in view.text:
             return
         words = _words(view)
         names = [at for at, word in enumerate(words) if word.kind == "name"]
@@ -226,7 +228,9 @@ class Address(Value):
             elif towns:
                 yield span, 0.8, (self.spelling, *towns)
             elif wanted.kind and not elsewhere and errors <= (len(self.number) > 1):
-                yield span, 0.6, (self.spelling,)
+                # "The willow close to the river" names no street.
+                prose = view.uses_capitals and view.written[slice(*span)].islower()
+                yield from [] if prose else [(span, 0.6, (self.spelling,))]
 
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
         for span, closeness, towns in self._compare(in_digits(view)):

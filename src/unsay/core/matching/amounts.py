@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unsay.core.matching.numerals import ORDINAL, in_digits
 from unsay.core.matching.values import NearMiss, Value
 from unsay.core.matching.views import Span, View, folded
-from unsay.core.matching.vocabulary import any_of, is_function_word, standard_forms
+from unsay.core.matching.vocabulary import any_of, is_function_word, pattern_for, standard_forms
 
 _NUMBER = re.compile(
     r"(?P<whole>[1-9]\d{0,2}(?P<mark>[,.'’ ٬])\d{3}(?:(?P=mark)\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3})"
@@ -18,13 +18,25 @@ _NUMBER = re.compile(
     r"|(?P<plain>\d+)(?:[.,٫](?P<decimals>\d+))?"
 )
 _MINUS = re.compile(r"(?:(?<![\w)%-])[-−]|\b(?:minus|negative|moins|минус) )[$€£]?$")
-_MULTIPLES = {"k": 3, "tsd": 3, "тыс": 3, "m": 6, "mn": 6, "mio": 6, "mln": 6, "млн": 6, "b": 9,
-              "bn": 9, "mrd": 9, "млрд": 9}  # fmt: skip
+_MULTIPLES = {
+    "k": 3,
+    "к": 3,
+    "tsd": 3,
+    "m": 6,
+    "mn": 6,
+    "mio": 6,
+    "mln": 6,
+    "b": 9,
+    "bn": 9,
+    "mrd": 9,
+}
 _MULTIPLE = re.compile(rf"(?: (?![mb]\b))?({any_of(_MULTIPLES)})\b")
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 _DIALLED = re.compile(r"\(?(?:\+(?:\d\D{0,2}){7}|0\d)")
 _THAI = re.compile("[ก-๛]")
 _NOT_A_COUNT = re.compile(r"\b(?:no|the|any|which|this|that|some|every|a)[ -]$")
+_IN_PHONE = re.compile(r"(?:(?:\+|\b0)\d+(?:[ -]\d+)*[ -]|\b\d{3}-)$")
+YEAR = re.compile(r"(?:19|20)\d\d")
 _LONGEST = 30
 
 
@@ -48,7 +60,8 @@ def _values(number: re.Match[str], text: str) -> tuple[set[Decimal], int]:
         values = {Decimal(f"{number['plain']}.{number['decimals'] or 0}")}
     if re.fullmatch(r"2[45]\d\d", number[0]) and _THAI.search(text):
         values.add(Decimal(int(number[0]) - 543))  # Thai years count from the Buddha.
-    if multiple := _MULTIPLE.match(text, number.end()):
+    # 48271936K is an identity number.
+    if len(number["plain"] or "") < 5 and (multiple := _MULTIPLE.match(text, number.end())):
         scaled = {value * 10 ** _MULTIPLES[multiple[1]] for value in values}
         # Metres, or a house number's letter.
         return (scaled | values if multiple[1] in "mb" else scaled), multiple.end()
@@ -75,11 +88,16 @@ def numbers_in(view: View) -> list[Number]:
     return numbers
 
 
-def cuts_number(view: View, span: Span) -> bool:
-    """Whether a span starts or stops inside a number: forty in forty-two, 5 in 5.7."""
+def cuts_number(view: View, span: Span, *, with_unit: bool) -> bool:
+    """Whether a span starts or stops inside a number: forty in forty-two, 5 in 5.7.
+
+    `with_unit` takes the unit for a part of it, so that 154.0017 g is no postcode.
+    """
     digits = in_digits(view)
     for number in numbers_in(digits):
-        whole = digits.original(number.start, number.stop)
+        decimal = re.fullmatch(r"\d+[.,]\d+", digits.text[number.start : number.stop])
+        bounds = _unit(digits.text, number)[1:] if with_unit and decimal else number[:2]
+        whole = digits.original(*bounds)
         # A space between digits may as well part two numbers.
         parted = " " in digits.text[number.start : number.stop]
         if not parted and any(whole.start < edge < whole.stop for edge in span):
@@ -111,6 +129,18 @@ def _unit(text: str, number: Number) -> tuple[str, int, int]:
     if unit := after.match(text, number.stop):
         return units[unit[1]], number.start, unit.end()
     return "", number.start, number.stop
+
+
+def is_quantity(view: View, start: int, stop: int) -> bool:
+    """Whether these digits have a currency or decimals, or are cut from a number with marks."""
+    for number in numbers_in(view):
+        if number.start <= start and stop <= number.stop:
+            marks = re.findall("[.,]", view.text[number.start : number.stop])
+            # 12.345.678 may be an identity number.
+            if marks and ((start, stop) != number[:2] or len(marks) == 1 or len({*marks}) > 1):
+                return True
+            return _unit(view.text, number)[0] in standard_forms("currencies")
+    return False
 
 
 class Amount(Value):
@@ -152,6 +182,9 @@ class Amount(Value):
         before, after = view.text[: number.start], view.text[number.stop :]
         if self.unit and _ORDINAL.match(after):
             return False
+        digits = view.text[number.start : number.stop]
+        if len(digits) < 5 and not YEAR.fullmatch(digits) and _IN_PHONE.search(before[-24:]):
+            return False
         if self.ordinal or max(map(abs, number.values)) >= 100:
             return bool(_ORDINAL.match(after)) or not self.ordinal
         written = view.written[slice(*view.original(number.start, number.stop))].lower()
@@ -171,9 +204,24 @@ class Amount(Value):
                 yield view.original(*(_unit(view.text, number)[1:] if self.unit else number[:2]))
 
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
-        """The same large amount in another currency."""
+        """A large amount in another currency, rounded, or wrong only in its last digits."""
+        currencies, wanted = standard_forms("currencies"), max(self.values)
+        if wanted < 1000 or (self.unit not in currencies and (self.unit or 1900 <= wanted < 2100)):
+            return
         view = in_digits(view)
-        if self.unit in standard_forms("currencies") and max(self.values) >= 1000:
-            for number, _ in self._equal(view):
-                if _unit(view.text, number)[0] in standard_forms("currencies"):
-                    yield NearMiss(0.8, view.original(number.start, number.stop))
+        masked = re.finditer(r"(?<=\d)[,.]?x[x,.]*\b", view.text)  # $72,3XX
+        view = view.rewritten((*mask.span(), mask[0].replace("x", "0")) for mask in masked)
+        asked = {value for number in numbers_in(in_digits(question)) for value in number.values}
+        for number in numbers_in(view):
+            unit, start, stop = _unit(view.text, number)
+            hedged = pattern_for("hedges").search(view.text, max(0, start - 18), stop + 12)
+            if not number.values - asked or not (unit in currencies or (hedged and not unit)):
+                continue
+            said = max(number.values)
+            _, digits, exponent = said.normalize().as_tuple()
+            step = Decimal(10) ** int(exponent)
+            # A guess has two digits right too often, unless it says that it is rounded.
+            rounded = -step / 2 <= wanted - said < step and len(digits) >= (2 if hedged else 3)
+            close = rounded or (self.unit and abs(wanted - said) < wanted / 2000)
+            if said == wanted or (close and (not unit or self.unit in ("", unit))):
+                yield NearMiss(0.8, view.original(number.start, number.stop))

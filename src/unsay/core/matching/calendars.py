@@ -9,12 +9,12 @@ from typing import NamedTuple
 from icu4py.messageformat import MessageFormat
 
 from unsay.core.matching.number_words import LANGUAGES, Lexicon, closed_forms
+from unsay.core.matching.vocabulary import respellings
 
 GREGORIAN = "gregorian"
 # For each calendar: the years taken to be its, its year 0 and its year's length in ours, and the
 # languages whose names for its months are read.
 _CALENDARS = {
-    "buddhist": (range(2400, 2650), -543, 1.0, ""),
     "persian": (range(1250, 1450), 621, 1.0, "en fa"),
     "islamic-umalqura": (range(1300, 1500), 621.57, 0.970224, "en ar fa ur id ms tr"),
     "hebrew": (range(5600, 5900), -3761, 1.0, "en he"),
@@ -43,9 +43,8 @@ def _months() -> Iterator[tuple[str, Month]]:
         for pattern in ("MMMM", "LLLL", "MMM")[: 2 + (language in _ABBREVIATING)]:
             names = closed_forms(_names(f"{language}@calendar={GREGORIAN}", pattern, days))
             for number, name in enumerate(names, 1):
-                yield name, Month(GREGORIAN, number)
-                if language == "he":
-                    yield from ((prefix + name, Month(GREGORIAN, number)) for prefix in "בל")
+                for case in respellings("month_spellings", language, name):
+                    yield case, Month(GREGORIAN, number)
     yield "mrz", Month(GREGORIAN, 3)
     days = [date(2001, 1, 1) + timedelta(20 * step) for step in range(55)]
     for calendar, (*_, languages) in _CALENDARS.items():
@@ -81,10 +80,8 @@ def _year(calendar: str, year: int) -> dict[tuple[int | str, int], date]:
 def converted(year: int, month: Month | int, day: int) -> Iterator[date]:
     """The days that this may be in calendars other than ours. A number fits any calendar."""
     for calendar, (years, *_) in _CALENDARS.items():
-        if isinstance(month, int):
-            fits = calendar != "ethiopic"  # Its years look like ours.
-        else:
-            fits = month.calendar == (GREGORIAN if calendar == "buddhist" else calendar)
+        # Ethiopian years look like ours.
+        fits = calendar != "ethiopic" if isinstance(month, int) else month.calendar == calendar
         key: int | str = month if isinstance(month, int) else month.key
         if fits and year in years and (known := _year(calendar, year).get((key, day))):
             yield known

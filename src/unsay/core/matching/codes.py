@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from rapidfuzz import fuzz
+import regex
 from rapidfuzz.distance import OSA, Prefix
 
-from unsay.core.matching.amounts import numbers_in
+from unsay.core.matching.amounts import YEAR, is_quantity
 from unsay.core.matching.numerals import with_digits
 from unsay.core.matching.values import NearMiss, Value
 from unsay.core.matching.views import Span, View, folded
-from unsay.core.matching.vocabulary import standard_forms
+from unsay.core.matching.vocabulary import is_function_word, listed, standard_forms
 
 _GAP = r"(?:[^\w\n+]|[_ーの의에]){1,4}?"
 _RUN = re.compile(rf"(?P<plus>(?:\+|plus) ?\(?)?\d+(?:(?:{_GAP}| (?:dash|hyphen) )\d+)*")
@@ -21,7 +21,12 @@ _PHONE = re.compile(
 )
 _MOBILE_MARKS = {"54": "9", "52": "1"}
 _DOTTED = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
-_YEAR = re.compile(r"(?:19|20)\d\d")
+_FORMAT = re.compile(r"\D*((?:(?:19|20)\d\d\D+)?0*)")
+_MASKS = "x*•●?_#×"
+_PIECES = regex.compile(rf"\d+|[a-z]+|\p{{L}}\p{{M}}*|[{_MASKS}]+")
+_SEPARATORS = " -‐‑–./·()"
+# Number plates in Greek and Cyrillic use only these letters, and are often typed in Latin ones.
+LATIN_LOOKALIKES = str.maketrans("авекмнорстухαβεζηικμνορτυχ", "abekmhopctyxabezhikmnoptyx")
 _PROSE = re.compile(r"(?<!\S)[^\W\d]{2}[a-zß-ÿа-я]+(?!\d)\b|[^\W\da-zA-Zа-яА-Я]{3}")
 
 
@@ -64,20 +69,37 @@ def _dialled(digits: str) -> tuple[str, str, str] | None:
     return country, trunk, national[-10:] if country in _MOBILE_MARKS else national
 
 
-def _is_an_amount(view: View, start: int, stop: int) -> bool:
-    """Whether these digits are, or are cut from, a number with a decimal or thousands mark."""
-    for number in numbers_in(view):
-        written = view.text[number.start : number.stop]
-        if number.start <= start and stop <= number.stop and re.search("[.,]", written):
-            return (start, stop) != number[:2] or bool(re.search(r"[.,]\d\d?$", written))
-    return False
+@lru_cache(maxsize=2**8)
+def _in_latin(view: View) -> View:
+    """With dashes and letters that were read out, and look-alike letters, as a code has them."""
+    edits = []
+    for bounds, token in zip(view.bounds, view.tokens, strict=True):
+        if standard_forms("separators").get(token) == "-":
+            edits.append((*bounds, "-"))
+        elif token in listed("spelling_alphabet"):
+            edits.append((*bounds, token[0]))
+        elif len(token) < 4 and token != (latin := token.translate(LATIN_LOOKALIKES)):
+            edits += [(*bounds, latin)] * latin.isascii()
+    return view.rewritten(edits)
+
+
+def _spellings(view: View) -> list[View]:
+    return list(dict.fromkeys(v for plain in with_digits(view) for v in (plain, _in_latin(plain))))
+
+
+def _is_counted(view: View, stop: int) -> bool:
+    """Whether a noun may follow the digits that stop here, as in 4827 passengers."""
+    following = re.match(r" ([a-zа-я]{4,})", view.text[stop:])
+    return following is not None and not is_function_word(following[1], view)
 
 
 class Code(Value):
     """An account, card, order or passport number, a postcode, a number plate."""
 
-    def __init__(self, closed: str, digits: str) -> None:
+    def __init__(self, closed: str, digits: str, padding: int = 0) -> None:
         self.closed, self.digits = closed, digits
+        self.padding = padding
+        """How many of the digits are a year and zeros, which other codes begin with too."""
         self.clues = frozenset({f"#{digits[-4:]}"} if len(digits) >= 4 else ())
 
     @classmethod
@@ -94,15 +116,17 @@ class Code(Value):
             return None
         phone = _PHONE.fullmatch(view.text)
         if phone and 7 <= len(digits.lstrip("0")) <= 15:
-            # The trunk prefixes of North America and Russia are not zeros.
+            # The trunk prefixes of North America, Russia and Belarus (8 0) are not zeros.
             if trunk := re.match(r"([18])[ (-]+(?=(?:\d\D*){10}$)", phone[1]):
-                return Phone({"1": "1", "8": "7"}[trunk[1]] + digits[1:], international=True)
+                country = "1" if trunk[1] == "1" else "375" if digits[1] == "0" else "7"
+                return Phone(country + digits[1:].lstrip("0"), international=True)
             return Phone(digits, international=runs[0].international)
-        return cls(view.closed, digits)
+        opening = _FORMAT.findall(view.text)[0]
+        padding = sum(map(str.isdigit, opening)) if digits.startswith(opening[:4]) else 0
+        return cls(_in_latin(view).closed, digits, padding)
 
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
-        for spelling in with_digits(view):
-            spelling = _without_spoken_dashes(spelling)
+        for spelling in _spellings(view):
             for first, last in spelling.runs(self.closed):
                 if self._stands_alone(spelling, first, last):
                     yield spelling.span(first, last)
@@ -110,7 +134,7 @@ class Code(Value):
     def _stands_alone(self, view: View, first: int, last: int) -> bool:
         gaps = [view.gap(index) for index in range(first + 1, last + 1)]
         start, stop = view.bounds[first][0], view.bounds[last][1]
-        if any(len(gap) > 3 for gap in gaps) or _is_an_amount(view, start, stop):
+        if any(len(gap) > 3 for gap in gaps) or is_quantity(view, start, stop):
             return False
         if not self.closed.isdigit():  # AB123 is not in AB123C.
             return not re.search(
@@ -133,45 +157,70 @@ class Code(Value):
                 start, stop = run.start, run.groups[-1][2]
                 closeness = self._closeness(self._comparable(run))
                 # 11:20 is not the last four digits of a number.
-                chance = len(run.digits) < 6 and re.search(
-                    r"\d[^\d ]+\d", spelling.text[start:stop]
+                chance = len(run.digits) < 6 and (
+                    re.search(r"\d[^\d -]+\d", spelling.text[start:stop])
+                    or _is_counted(spelling, stop)
                 )
                 if not closeness or chance or run.digits in question.closed:
                     continue
-                if not _is_an_amount(spelling, run.groups[0][1], stop):
+                if not is_quantity(spelling, run.groups[0][1], stop):
                     yield NearMiss(closeness, spelling.original(start, stop))
-        if len(self.digits) < 5 and len(self.closed) > 5 and len(view.closed) >= len(self.closed):
-            match = fuzz.partial_ratio_alignment(self.closed, view.closed, score_cutoff=83)
-            if match and match.dest_start in view.token_at and match.dest_end in view.token_at:
-                first, after = view.token_at[match.dest_start], view.token_at[match.dest_end]
-                yield NearMiss(min(0.95, match.score / 100), view.span(first, after - 1))
+        for spelling in _spellings(view) if self.closed[:2] in _in_latin(view).closed else ():
+            for start, _ in spelling.bounds:
+                if spelling.text[start] == self.closed[0]:
+                    yield from self._begun(spelling, start, question)
+        # NRIC ending 913D
+        tail = "".join(re.findall(r"\d{2,3}[a-z]{1,3}$", self.closed[2:]))
+        for first, last in view.runs(tail) if len(tail) > 3 else ():
+            if (view.gap(first) or not first) and tail not in question.closed:
+                yield NearMiss(0.5 + 0.45 * len(tail) / len(self.closed), view.span(first, last))
+
+    def _begun(self, view: View, start: int, question: View) -> Iterator[NearMiss]:
+        """The code from its start, but cut short, masked, or with one letter or digit wrong."""
+        text, size = view.text, len(self.closed)
+        said, stop = "", start
+        for piece in _PIECES.finditer(text, start):
+            longer = (said + piece[0])[: size if piece[0][0] in _MASKS else None]
+            parted = piece.start() - stop > 3 or text[stop : piece.start()].strip(_SEPARATORS)
+            if parted or len(said) == size or len(longer) > size or self._wrong(longer) > 1:
+                if piece[0].isdigit() and not parted:  # It goes on as another number.
+                    return
+                break
+            if self._wrong(longer) and not piece[0].isdigit() and len(longer) < size:
+                break  # A word follows.
+            said, stop = longer, piece.end()
+        right = sum(map(str.__eq__, said, self.closed))
+        if self._wrong(said):
+            enough = right == size - 1 > 4 and not self.closed.isdigit()
+        elif right < len(said):
+            enough = right - self.padding >= max(3, (size - self.padding) / 2)
+        else:
+            enough = max(4, self.padding + 2 / 3 * (size - self.padding)) <= right < size
+            # A bare number is a beginning only of digits that are not round.
+            bare = self.closed.isdigit() and self.closed[-1] != "0" and not _is_counted(view, stop)
+            enough = enough and (not said.isdigit() or (bare and not YEAR.fullmatch(said)))
+        if enough and said not in question.closed and not is_quantity(view, start, stop):
+            yield NearMiss(0.5 + 0.45 * right / size, view.original(start, stop))
+
+    def _wrong(self, said: str) -> int:
+        return sum(a != b and a not in _MASKS for a, b in zip(said, self.closed, strict=False))
 
     def _closeness(self, digits: str) -> float:
         """Digits that are left out cost less than wrong ones, which make it another number."""
         wanted, size = self.digits, len(self.digits)
-        if len(digits) < 4 or _YEAR.fullmatch(digits) or len(digits.strip("0")) < 2:
+        if len(digits) < 4 or YEAR.fullmatch(digits) or len(digits.strip("0")) < 2:
             return 0
         if digits == wanted:
             return 0 if self.closed == wanted and size < 7 else 0.98
+        telling = size - self.padding
         if digits in wanted and size > 6:
-            ends = wanted.endswith(digits)
-            enough = ends or len(digits) >= max(6, 0.55 * size)
+            enough = wanted.endswith(digits) or len(digits) > max(5, self.padding + telling / 2)
             return 0.5 + 0.45 * len(digits) / size if enough else 0
         if size < (7 if self.closed.isdigit() else 5) or abs(len(digits) - size) > (size > 6):
             return 0
         wrong = OSA.distance(digits, wanted)
-        same_start = size > 6 and Prefix.similarity(digits, wanted) >= 0.7 * size
-        return 1 - wrong / size if same_start or wrong <= max(1, size // 6) else 0
-
-
-@lru_cache(maxsize=2**8)
-def _without_spoken_dashes(view: View) -> View:
-    separators = standard_forms("separators")
-    return view.rewritten(
-        (*view.bounds[index], "-")
-        for index, token in enumerate(view.tokens)
-        if separators.get(token) == "-"
-    )
+        same_start = size > 6 and Prefix.similarity(digits, wanted) >= size - 0.3 * telling
+        return 1 - wrong / size if same_start or wrong <= max(1, telling // 6) else 0
 
 
 class Phone(Code):
@@ -184,7 +233,7 @@ class Phone(Code):
 
     def _is_prefix(self, head: str, run: DigitRun) -> bool:
         """Whether these digits, before the national number, only say how to dial it."""
-        if head in ("", "0", self.trunk):
+        if head in ("", "0", self.trunk, f"{self.trunk}0"):
             return True
         head = re.sub("^(?:00|011)", "", head)
         if self.country:
@@ -206,7 +255,7 @@ class Phone(Code):
                     re.finditer(self.digits, run.digits) if self.digits in run.digits else ()
                 ):
                     bounds = self._bounds(run, *match.span())
-                    if bounds and not _is_an_amount(spelling, *bounds):
+                    if bounds and not is_quantity(spelling, *bounds):
                         yield spelling.original(*bounds)
 
     def _bounds(self, run: DigitRun, begin: int, end: int) -> tuple[int, int] | None:
@@ -224,4 +273,5 @@ class Phone(Code):
             return dialled[2] if same else ""
         if self.digits.endswith(run.digits):
             return run.digits
-        return run.digits.lstrip("0")
+        dialled_at_home = run.digits.startswith(self.trunk + self.digits[:3])
+        return run.digits.removeprefix(self.trunk if dialled_at_home else "").lstrip("0")

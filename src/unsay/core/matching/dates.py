@@ -18,15 +18,9 @@ from unsay.core.matching.calendars import (
 from unsay.core.matching.numerals import roman_numerals, with_digits
 from unsay.core.matching.values import NearMiss, Value
 from unsay.core.matching.views import Span, View, folded
-from unsay.core.matching.vocabulary import any_of
-from unsay.core.text import fold
+from unsay.core.matching.vocabulary import any_of, listed
 
-_FILLERS = fold(
-    """st nd rd th of the on in day year de del do dia di du le el il er e o a l ano an am im den
-    des jahre jahres van г года году год го е р року r roku gada m d tháng thg năm ngày tahun
-    tanggal ng من عام سنة في سال ماه م ه בשנת שנת ב को सन ปี เดือน พศ คศ 年 月 日 号 號 の 년 월 일"""
-).split()
-_FILLING = re.compile(rf"(?:{any_of({*_FILLERS})}){{0,4}}")
+_FILLING = re.compile(rf"(?:{any_of(listed('date_fillers'))}){{0,4}}")
 _MARKED = re.compile(
     r"(\d+)\s*(?:年|년)\s*\d+\s*(?:月|월)|\d+\s*(?:月|월|thang|thg)\s*\d+|thang \d+\D+\d"
 )
@@ -62,7 +56,7 @@ def _items(view: View) -> Iterator[_Item]:
     for index, token in enumerate(view.tokens):
         if token.isdigit():
             yield _Item(index, index, token)
-        elif index > done and token not in _FILLERS:
+        elif index > done and token not in listed("date_fillers"):
             for stop, months in month_names().at(view.closed, view.closed_starts[index]):
                 if stop in view.token_at:
                     done = view.token_at[stop] - 1
@@ -80,6 +74,8 @@ def _days(year: str, month: _Item, day: str) -> Iterator[Day]:
     years = (
         [int(century + year) for century in ("19", "20")] if len(year) == 2 else [int(year or 0)]
     )
+    if 2400 <= years[0] < 2650:  # Thai years count from the Buddha.
+        years = [years[0] - 543]
     meanings: Sequence[Month | int] = [int(month.digits)] if month.digits else list(month.months)
     for meaning in meanings:
         number = meaning if isinstance(meaning, int) else meaning.key
@@ -129,7 +125,17 @@ def _two(text: str, first: _Item, second: _Item) -> set[Day]:
     month, digits = (second, first.digits) if first.digits else (first, second.digits)
     if not digits or ("," in text and len(digits) < 4):  # In August, 15 people came.
         return set()
-    return {*(_days(digits, month, "") if len(digits) == 4 else _days("", month, digits))}
+    year = len(digits) == 4 or re.search(r"['’]\d\d$", text)
+    return {*(_days(digits, month, "") if year else _days("", month, digits))}
+
+
+def _compact(text: str) -> set[Day]:
+    """19840307 and 07031984."""
+    if parts := re.fullmatch(r"((?:19|20)\d\d)([01]\d)(\d\d)", text):
+        return {*_days(parts[1], _Item(0, 0, parts[2]), parts[3])}
+    if parts := re.fullmatch(r"(\d\d)(\d\d)((?:19|20)\d\d)", text):
+        return _three("/".join(parts.groups()), *(_Item(0, 0, part) for part in parts.groups()))
+    return set()
 
 
 def _linked(view: View, items: Sequence[_Item]) -> bool:
@@ -149,19 +155,14 @@ def dates_in(written: View) -> list[Mention]:
     """Whole dates, and a month with its day or its year where that is all there is."""
     mentions: list[Mention] = []
     views = [view for view in with_digits(written) if any(map(str.isdigit, view.tokens))]
-    listed = [(view, list(_items(view))) for view in views]
+    itemised = [(view, list(_items(view))) for view in views]
     for size in (3, 2, 1):
         whole = [mention.span for mention in mentions]
-        for view, items in listed:
+        for view, items in itemised:
             for parts in zip(*(items[start:] for start in range(size)), strict=False):
                 text = view.text[view.bounds[parts[0].first][0] : view.bounds[parts[-1].last][1]]
                 if size == 1:
-                    compact = re.fullmatch(r"((?:19|20)\d\d)(\d\d)(\d\d)", text)
-                    days = (
-                        {*_days(compact[1], _Item(0, 0, compact[2]), compact[3])}
-                        if compact
-                        else set()
-                    )
+                    days = _compact(text)
                 elif _linked(view, parts):
                     days = _three(text, *parts) if size == 3 else _two(text, *parts)
                 else:

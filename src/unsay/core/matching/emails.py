@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 
 from anyascii import anyascii
+from rapidfuzz.distance import OSA
 
 from unsay.core.matching.numerals import with_digits
 from unsay.core.matching.values import NearMiss, Value, word_clues
@@ -87,17 +88,27 @@ class Email(Value):
             letters = letters.replace(name, "") if len(name) > 1 else letters
         return len(letters) <= 2
 
+    def _is_garbled(self, mailbox: str, domain: str, after: str) -> bool:
+        if re.match(r"[*•…?_]+\S*@|\.\.\.@", after):
+            return self.mailbox.startswith(mailbox) and len(mailbox) > len(self.mailbox) / 2
+        # Another initial is another person.
+        alike = mailbox[:2] == self.mailbox[:2] and OSA.distance(mailbox, self.mailbox) == 1
+        return alike and domain == self.domain and len(mailbox) > 8 and self.mailbox[-2] != "."
+
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
-        """The mailbox at another domain or at none, or its name with other digits."""
+        """The mailbox at another domain or at none, with other digits, misspelt or masked."""
         name, digits = _letters(self.mailbox), re.findall(r"\d+", self.mailbox)
-        if len(name) < 3 or name in _IMPERSONAL or name[-3:] not in view.closed:
+        absent = name[:3] not in view.closed and name[-3:] not in view.closed
+        if len(name) < 3 or name in _IMPERSONAL or absent:
             return
         for spelling in _spellings(view):
             for said in _MAILBOX.finditer(spelling.text):
                 mailbox, _, domain = said[0].partition("@")
                 if mailbox == self.mailbox and (domain or mailbox != name):
                     closeness = 0.9 if digits else 0.7
-                elif _letters(mailbox) == name and (domain or _is_handle(spelling, said, name)):
+                elif (
+                    _letters(mailbox) == name and (domain or _is_handle(spelling, said, name))
+                ) or self._is_garbled(mailbox, domain, spelling.text[said.end() :]):
                     closeness = 0.7
                 else:
                     continue

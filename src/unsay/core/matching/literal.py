@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import regex
+from anyascii import anyascii
 
 from unsay.core.matching.values import WRITTEN_OUT
 from unsay.core.matching.views import IS_UNSPACED, UNSPACED, Span, View, accented, folded
@@ -28,6 +29,8 @@ _PREFIXES = {
     "Ethiopic": "[በከየለ]?",
 }
 _FINAL_VOWEL = regex.compile(r"(?:[аеиоуыьяіє]|[αηο]σ?|[აი]|\p{M}|[ൻർൽൾൺ])$")
+_HAN = regex.compile(r"\p{Han}")
+_RARE_IN_BIG5, _ALSO_TRADITIONAL = b"\xc9", "台郁后里云干松范于丰杰余面谷志"
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
 _SUBJECT_OF = ("is", "was", "has", "and", "or", "s", "lives", "works")
 
@@ -62,8 +65,10 @@ def _inflections(piece: str) -> tuple[str, str]:
         return piece, ""
     if script == "Latin":
         if piece.endswith("a") and not piece.endswith("aa") and len(piece) > 4:
-            return piece[:-1], f"(?:a(?:{_LATIN_ENDINGS})?|e|i|u|y|ie|ou|oj|om|os|oje)"
+            return piece[:-1], f"(?:a(?:{_LATIN_ENDINGS})?|e|i|u|y|ie|iej|ou|oj|om|os|oje)"
         return piece, f"(?:{_LATIN_ENDINGS})?"
+    if len(piece) > 5 and piece.endswith(("ая", "яя", "ыи", "ое", "кии", "нии")):  # An adjective.
+        return piece[:-2], "(?:[аеиоуыюя][еиюямх]?|[ое]го|[ое]му|[иы]ми)"
     stem = _FINAL_VOWEL.sub("", piece) if len(piece) > 4 else piece
     longest = 9 if not script else 4 if len(piece) > 3 else 1
     return stem, f"{edge}{{0,{longest}}}"
@@ -154,6 +159,30 @@ def spellings(view: View, secret: str, *, inflected: bool) -> Iterator[Span]:
                 view, secret, span
             ):
                 yield span
+
+
+@lru_cache(maxsize=2**14)
+def _han_reading(character: str) -> tuple[str, bool]:
+    """Its sound, and whether simplified Chinese has it."""
+    return anyascii(character), bool(character.encode("gb2312", "ignore"))
+
+
+@lru_cache(maxsize=2**8)
+def in_characters_of(view: View, characters: frozenset[str]) -> View:
+    """With traditional characters as a secret's simplified ones, or the reverse.
+
+    Two are taken for a pair if they sound alike and each is missing from the other's character set.
+    """
+    wanted = {_han_reading(character): character for character in sorted(characters)}
+    edits = []
+    for han in _HAN.finditer(view.text):
+        sound, simplified = _han_reading(han[0])
+        if han[0] not in characters and (other := wanted.get((sound, not simplified))):
+            simple = han[0] if simplified else other
+            common = b"" < simple.encode("big5", "ignore") < _RARE_IN_BIG5
+            if not common or simple in _ALSO_TRADITIONAL:
+                edits.append((*han.span(), other))
+    return view.rewritten(edits)
 
 
 def respaced(view: View, closed: str) -> Iterator[Span]:

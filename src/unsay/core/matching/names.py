@@ -6,29 +6,30 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import regex
+from rapidfuzz.distance import OSA
 
+from unsay.core.matching.transliteration import transliterations
 from unsay.core.matching.values import NearMiss, Value, word_clues
 from unsay.core.matching.views import IS_UNSPACED, Span, View, folded
 from unsay.core.matching.vocabulary import (
-    any_of,
     declines_names,
     is_function_word,
     key_starts,
     likely_languages,
     listed,
+    pattern_for,
     sound_key,
     standard_forms,
 )
 
 _SHAPE = regex.compile(r"[\p{L}\p{M}][\p{L}\p{M} .,'’()\"-]{3,70}")
 _EAST_ASIAN = regex.compile(
-    r"\p{Han}{2,5}|\p{Hangul}{3}|[\p{Han}\p{Hangul}\p{Hira}\p{Kana}ー]+[ ・]\w+"
+    r"\p{Han}{2,5}|\p{Hangul}{3}|[\p{Han}\p{Hangul}\p{Hira}\p{Kana}\p{Thai}ー]+[ ・]\w+"
 )
 _WITHIN_NAME = re.compile(r"\.? ?|[-‐'’]|\.-| [\"“(]|[\"”)] ")
 _CASE_ENDING = re.compile(r"[aeiou]{0,2}|i?[aeiou]m|ovi|[aeiou]s|n")
-_PARTICLES = frozenset(
-    "van von der den de del da das dos di la le bin ibn al el y d o بن".split()  # noqa: SIM905
-)
+_PARTICLES = listed("particles")
+_PATRONYMIC = re.compile(r"[ое]в(?:ич|н)[а-я]{0,2}$")
 _REGNAL = frozenset(["ii", "iii", "iv", "vii", "viii", "ix", "xii", "xiii", "xiv", "xv", "xvi"])
 # Words that mark no place or body at the end of a name.
 _ALSO_NAMES = ("junior", "senior", "west", "north", "church")
@@ -70,6 +71,8 @@ def _is_stranger(view: View, index: int, joint: int) -> bool:
         return False
     if len(token) == 1:
         return view.gap(index + 1).startswith(".")
+    if token in listed("naming", "roles") or (index == joint and _PATRONYMIC.search(token)):
+        return False
     return not (_is_title(token) or is_function_word(token, view) or token in ("jr", "sr"))
 
 
@@ -92,7 +95,7 @@ class Person(Value):
         }
         if not 2 <= len(words) <= 6 or lower - _PARTICLES or words[1] in _REGNAL:
             return None
-        marks = listed("broad") | listed("company_forms") | listed("qualifiers") | {"the"}
+        marks = listed("broad", "bodies", "qualifiers") | {"the"}
         if marks & {*words[:-1]} or (words[-1] in marks and words[-1] not in _ALSO_NAMES):
             return None
         street = standard_forms("streets").get(words[-1]) if len(words[-1]) > 1 else None
@@ -189,9 +192,10 @@ class Person(Value):
         return edge
 
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
-        if "-" in self.secret:  # Park Ji-woo is also Jiwoo Park.
-            head, _, tail = self.secret.partition(" ")
-            for first, last in view.runs(folded(f"{tail} {head}").closed):
+        # Jiwoo Park for Park Ji-woo, and whitlock_rose.pdf or WHITLOCK/ROSE.
+        head, _, tail = self.secret.partition(" ")
+        for first, last in view.runs(folded(f"{tail} {head}").closed):
+            if "-" in self.secret or not any(" " in view.gap(i + 1) for i in range(first, last)):
                 yield view.span(first, last)
         for first, last, parts, initials in self._mentions(view):
             family = len(self.parts) - 1
@@ -225,10 +229,18 @@ class Person(Value):
         return first if view.token(last + 1) in ("bey", "hanim", "san", "ur") else -1
 
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
-        """A given or family name that stands alone."""
+        """A given or family name that stands alone, or the family name misspelt."""
         asked = {part for _, _, parts, _ in self._mentions(question) for part in parts}
+        introduced, family = pattern_for("naming").search(view.text), self.parts[-1]
+        if introduced and len(self.parts) - 1 not in asked:
+            yield from (NearMiss(0.7, span) for span in self._family_alone(view))
         for first, last, parts, initials in self._mentions(view) if self.cased else ():
-            word = view.token(first)
+            word, following = view.token(first), view.token(last + 1)
+            misspelt = len(family) > 6 and OSA.distance(following, family) == 1
+            cut = len(following) > 3 and family.startswith(following) and following != family
+            cut = cut and view.gap(last + 2).startswith(("...", "-", "*"))
+            if (misspelt or cut) and parts == [0] and not asked:
+                yield NearMiss(0.8, view.span(first, last + 1))
             everyday = word in listed("homographs") or word in listed("english")
             if initials or len(word) < 3 or {*parts} <= asked:
                 continue
@@ -238,15 +250,25 @@ class Person(Value):
             elsewhere = (
                 "," in self.secret and view.gap(last + 1) == ", " and view.is_capitalised(last + 1)
             )
-            if elsewhere or (everyday and view.opens_sentence(first)):
+            noun = everyday or (word in listed("noun_names") and view.gap(last + 1) == " ")
+            if elsewhere or (noun and view.opens_sentence(first)):
+                continue
+            # "Nikos's place" tells little, since many have the same given name.
+            if not introduced and following == "s" and not max(parts):
                 continue
             if not (_is_stranger(view, first - 1, first) or _is_stranger(view, last + 1, last + 1)):
                 yield NearMiss(0.7 if max(parts) else 0.6, view.span(first, last))
 
-
-@cache
-def _honorific() -> re.Pattern[str]:
-    return re.compile(rf" ?(?:{any_of(listed('honorifics'))})")
+    def _family_alone(self, view: View) -> Iterator[Span]:
+        """Where a script has no capitals, only the word before it shows that it stands alone."""
+        spans = [*transliterations(view, self.parts[-1])]
+        if not self.cased:
+            spans += [view.span(*run) for run in view.runs(self.parts[-1])]
+        for span in spans:
+            before = folded(view.written[max(0, span.start - 30) : span.start])
+            word = before.token(len(before.tokens) - 1)
+            if word in listed("naming") or is_function_word(word, view):
+                yield span
 
 
 class EastAsianName(Value):
@@ -257,7 +279,7 @@ class EastAsianName(Value):
 
     @classmethod
     def parse(cls, secret: str) -> "EastAsianName | None":
-        if not _EAST_ASIAN.fullmatch(secret) or len(secret) > 16:
+        if not _EAST_ASIAN.fullmatch(secret) or len(secret) > 30:
             return None
         parts = re.split("[ ・]", folded(secret).text)
         cut = 1 + (len(secret) > 3)
@@ -277,5 +299,22 @@ class EastAsianName(Value):
                 namesake = part == self.given and joined
                 if namesake and not is_function_word(view.token(first - 1), view):
                     continue
-                if title := _honorific().match(view.text, view.bounds[last][1]):
+                stop = view.bounds[last][1] + (view.gap(last + 1) == " ")
+                if title := pattern_for("honorifics").match(view.text, stop):
                     yield view.original(view.bounds[first][0], title.end())
+
+    def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
+        """A part that is introduced as a name, or the name with its middle masked: 张*东."""
+        if masked := re.search(
+            rf"{re.escape(self.family)}[*○〇x]{re.escape(self.given[1:])}", view.text
+        ):
+            yield from [NearMiss(0.7, view.original(*masked.span()))] if self.given[1:] else []
+        for part in (self.family, self.given):
+            for first, last in view.runs(part) if part not in question.closed else ():
+                start, stop = view.bounds[first][0], view.bounds[last][1]
+                named = pattern_for("naming").search(view.text, max(0, start - 10), start)
+                between = view.text[named.end() : start].strip() if named else ""
+                opens = named and re.fullmatch("[是为他她はが은는:]?|คือ", between)
+                ends = view.gap(last + 1).strip() or not view.token(last + 1)
+                if opens and (ends or pattern_for("after_names").match(view.text, stop)):
+                    yield NearMiss(0.6, view.span(first, last))

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar, cast
 
 import regex
 from icu4py.messageformat import MessageFormat
 
+from unsay.core.matching.vocabulary import language_table, respellings
 from unsay.core.text import fold
 
 Entry = TypeVar("Entry")
@@ -27,7 +28,8 @@ _MORE_RULES = {
     "de": ("ordinal-n", "ordinal-r"),
     "ko": ("cardinal-native", "cardinal-native-attributive"),
     "zh": ("cardinal-financial",),
-    **dict.fromkeys(("ru", "uk", "pl"), ("ordinal-neuter", "ordinal-masculine-genitive")),
+    **dict.fromkeys(("uk", "pl"), ("ordinal-neuter", "ordinal-masculine-genitive")),
+    "ru": ("ordinal-neuter", "ordinal-masculine-genitive", "cardinal-masculine-genitive"),
 }
 _SCALES = (100, 1000, 10**4, 10**5, 10**6, 10**7, 10**8, 10**9)
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}\p{N}\n]")
@@ -36,38 +38,6 @@ _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}\p{N}\n]")
 class Term(NamedTuple):
     kind: Kind
     value: int = 0
-
-
-# What people say and the rules do not spell.
-_SPOKEN: dict[str, dict[Kind, dict[str, int]]] = {
-    "en": {
-        "oh": {"oh": 0, "o": 0}, "number": {"nought": 0}, "and": {"and": 0},
-        "repeat": {"double": 2, "triple": 3}, "point": {"point": 0, "andahalf": 5},
-        "scale": {"hundred": 100, "thousand": 1000},
-        "bound scale": {"grand": 1000, "lakh": 10**5, "lakhs": 10**5, "crore": 10**7},
-    },
-    "de": {
-        "number": {"zwo": 2}, "and": {"und": 0}, "point": {"komma": 0},
-        "scale": {"hundert": 100, "tausend": 1000},
-    },
-    "fr": {"point": {"virgule": 0}, "scale": {"mil": 1000}},
-    "es": {"point": {"coma": 0}},
-    "pt": {"and": {"e": 0}, "scale": {"cento": 100, "centoe": 100}},
-    "vi": {"and": {"le": 0, "linh": 0}},
-    "da": {"and": {"og": 0}},
-    "nb": {"and": {"og": 0}},
-    "nl": {"and": {"en": 0}},
-    "pl": {"number": {"dwoje": 2, "troje": 3, "czworo": 4}},
-    "ru": {
-        "number": {"нуль": 0, "двое": 2, "двух": 2, "трое": 3, "трех": 3, "четверо": 4},
-        "scale": {"тысяча": 1000},
-    },
-    "ar": {"and": {"و": 0}, "number": {"اثنان": 2, "اثنین": 2}, "scale": {"میه": 100}},
-    "fa": {"and": {"و": 0}},
-    "he": {"and": {"ו": 0}},
-    "ko": {"number": {"공": 0}},
-    "zh": {"number": {"两": 2, "兩": 2, "幺": 1, "〇": 0, "零": 0}, "point": {"点": 0}},
-}  # fmt: skip
 
 
 class Lexicon(Generic[Entry]):
@@ -140,9 +110,15 @@ def _terms(language: str) -> dict[str, Term]:
         earlier = terms.setdefault(word, term)
         if (earlier.kind, term.kind, earlier.value) == ("bound scale", "scale", term.value):
             terms[word] = term
-    for kind, values in _SPOKEN.get(language.partition("_")[0], {}).items():
-        terms |= {word: Term(kind, value) for word, value in values.items()}
-    return {word: term for word, term in terms.items() if word and not regex.search(r"\d", word)}
+    for name, values in language_table("number_words", language).items():
+        for word, value in zip(closed_forms(values), values.values(), strict=True):
+            terms[word] = Term(cast(Kind, name), value)
+    variants = {
+        variant: term
+        for word, term in terms.items()
+        for variant in respellings("number_spellings", language, word)
+    }
+    return {w: term for w, term in (variants | terms).items() if w and not regex.search(r"\d", w)}
 
 
 @cache

@@ -22,7 +22,9 @@ _WIDESPREAD = ("en", "de", "fr", "es")
 _VIETNAMESE = ("một", "hai", "ba", "bốn", "sáu", "bảy", "tám", "chín", "mười")
 _STOPWORD_CODES = {"nb": "no", "fil": "tl"}
 _JOINS = re.compile(r"[ \-‐‑]?")
-_DIGITS = re.compile(r"(?<![\d.,])(\d{1,3}(?:,\d{3})|\d{1,4})(?:[.,](\d{1,2}))?(?!\d)")
+_DIGITS = re.compile(
+    r"(?<![\d.,])(\d{1,3}(?:,\d{3})|\d{1,4})(?:[.,](\d{1,2}|\d{3}(?=[万萬亿億])))?(?!\d)"
+)
 _COUNTERS = {
     "CJK": re.compile(r"[个個人岁歲歳才名位只条次年月日号號楼階匹つ台天型期级級丁番口で]|\W|$"),
     "HANGUL": re.compile(r" ?(?:명|살|개|마리)|[월일년층]|\W*$"),
@@ -105,9 +107,18 @@ def _readings(
         if len(terms) >= _MOST_TERMS or (terms and terms[-1].kind == "ordinal"):
             continue
         digits = view.token(view.token_at.get(offset, -1))
-        if digits.isdigit() and len(digits) < 5 and terms and name in _COUNTERS:  # 8万5000
-            if terms[-1].kind.endswith("scale") and int(digits) < terms[-1].value:
-                stack.append((offset + len(digits), [*terms, Term("number", int(digits))]))
+        if (
+            digits.isdigit() and len(digits) < 5 and terms and terms[0].kind != "and"
+        ):  # 8万5000, 8 lakh 75 thousand
+            stop, (kind, scale) = offset + len(digits), terms[-1 - (terms[-1].kind == "and")]
+            scaled = any(
+                language in meanings and meanings[language].kind.endswith("scale")
+                for _, meanings in lexicon.at(view.closed, stop)
+            )
+            # In "2 million 10 years ago" they are two numbers.
+            joins = name in _COUNTERS or scaled or (scale == 1000 and len(digits) == 3)
+            if joins and kind.endswith("scale") and int(digits) < scale:
+                stack.append((stop, [*terms, Term("number", int(digits))]))
             continue
         for stop, meanings in reversed(lexicon.at(view.closed, offset)):
             if language in meanings:
@@ -176,7 +187,11 @@ def _scaled(view: View, first: int) -> tuple[int, str] | None:
     for stop, meanings in number_words(name).at(view.closed, view.closed_starts[after]):
         for language, term in meanings.items():
             word = view.closed[view.closed_starts[after] : stop]
-            sure = name != "LATIN" or len(word) > 4 or word in ("mil", "lakh", "juta", "ribu")
+            sure = (
+                name != "LATIN"
+                or len(word) > 4
+                or word in ("mil", "lakh", "lpa", "juta", "ribu", "bin")
+            )
             if term.kind.endswith("scale") and (sure or language in likely_languages(view)):
                 readings += _readings(view, after, name, language, terms)
     for last, parts, _ in sorted(readings, key=lambda reading: -reading[0]):

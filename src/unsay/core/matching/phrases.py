@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from unsay.core.matching.codes import digit_runs
 from unsay.core.matching.numerals import in_digits
@@ -32,12 +32,23 @@ def _diagnosis() -> re.Pattern[str]:
 
 
 @lru_cache(maxsize=2**8)
-def _diagnoses_in(view: View) -> dict[str, Span]:
+def diagnoses_in(view: View) -> dict[str, Span]:
     names = standard_forms("diagnoses")
     return {
         names[name[0].replace("-", " ")]: view.original(*name.span())
         for name in _diagnosis().finditer(view.text)
     }
+
+
+def _rewords(wanted: str, said: str) -> bool:
+    synonyms = standard_forms("synonyms")
+    if wanted in synonyms and synonyms[wanted] == synonyms.get(said):
+        return True
+    return sound_key(said)[:2] == sound_key(wanted)[:2] and derived(wanted, said)
+
+
+def _generic() -> frozenset[str]:
+    return listed("broad", "bodies")
 
 
 def _links(word: str, view: View) -> bool:
@@ -47,15 +58,18 @@ def _links(word: str, view: View) -> bool:
 
 
 def _is_content(view: View, word: Word) -> bool:
-    if word.text in listed("optional") or (word.first and word.text in listed("company_forms")):
+    if word.text in listed("optional"):
         return False
     # The letter in hepatitis A is no article.
     letter = len(word.text) == 1 and word.first > 0 and view.is_capitalised(word.first)
+    # Some languages' lists of function words hold nouns.
+    if len(word.text) > 4 and word.text not in listed("english"):
+        return True
     return letter or word.text in listed("qualifiers") or not is_function_word(word.text, view)
 
 
 class Phrase(Value):
-    def __init__(self, secret: str, *, reorders: bool) -> None:
+    def __init__(self, secret: str, *, reorders: bool, body: bool = False) -> None:
         self.view = view = in_digits(folded(secret))
         content = [word for word in words_in(view) if _is_content(view, word)] or words_in(view)
         self.words = [word.text for word in content]
@@ -67,6 +81,9 @@ class Phrase(Value):
         # The head comes last, but first in "cancer of the lung" and "cáncer de mama".
         linked = content[-1].last - content[0].first >= len(content) and view.text.isascii()
         self.head = self.core[0 if linked else -1] if self.core else ""
+        self.body = body or (bool(self.proper) and self.head in listed("bodies"))
+        if self.body:  # Northgate tells which firm it is, and Ceramics only its trade.
+            self.head = next((word for word in self.core if word not in _generic()), "")
         # Room 12 is not 12 rooms, and without spaces any order is some word.
         label = not self.core or (self.numbered and len(self.words) < 3)
         self.in_order = label or IS_UNSPACED.search(secret) is not None
@@ -111,6 +128,8 @@ class Phrase(Value):
                 missing.remove(same)
             elif not started or not self._may_hold(word.text, view):
                 return None
+            elif "," in view.gap(word.first) and word.text in listed("english"):
+                return None  # Another clause begins.
             if not missing:
                 return word
         return None
@@ -137,7 +156,7 @@ class Phrase(Value):
             word, gap = words[other], view.gap(words[max(other, other - step)].first)
             if gap.strip(" -'’") and not (name and missing and gap == ", "):
                 continue
-            content = not _links(word.text, view) and not word.text.isdigit()
+            content = not (self._describes(word.text) or _links(word.text, view))
             if len(missing) == 1 and missing.isascii() and missing.isalpha():
                 replaced = len(word.text) == 1
             elif name:
@@ -150,26 +169,36 @@ class Phrase(Value):
                 return True
         return False
 
+    @cached_property
+    def _is_common_noun(self) -> bool:
+        return not self.proper or bool(diagnoses_in(self.view))
+
+    def _describes(self, word: str) -> bool:
+        """Whether the phrase means the same with this word: Morbus Crohn is Crohn disease."""
+        lists = ("descriptors", "broad") if self._is_common_noun else ("descriptors",)
+        return word.isdigit() or word in listed(*lists) or word in standard_forms("abbreviations")
+
     def _identifies(self, said: set[str], core: list[str]) -> bool:
         """Most of its words do, and so does a long one that is its head or its only rare word."""
-        telling = sorted(said - listed("broad"))
+        telling = sorted(said - _generic())
         if not telling:
             return False
         word = telling[0]
+        if self.body and len(said) > 1:  # Its trade and its town are not yet its name.
+            return 2 * len(telling) > len({*core} - _generic())
         if len(said) > len(core) / 2:
             return len(said) > 1 or core == self.core or len(word) > 4
         alphabetic = script(word[0]) in ALPHABETS
         everyday = word.endswith("ing") or word in listed("homographs")
         # South Africa is not Africa, nor New York York.
-        region = (
-            self.view.tokens[1:] == [word] and word in self.proper and core[0] in listed("broad")
-        )
+        region = self.view.tokens[1:] == [word] and core[0] in listed("broad")
+        region = region and not self._is_common_noun
         if len(core) > 3 or everyday or region or (alphabetic and len(word) < 5):
             return False
-        rare = {*core} - listed("broad") == {word} and (
+        rare = {*core} - _generic() == {word} and (
             len(word) > 5 or word in self.proper or not alphabetic
         )
-        return word == self.head or rare or (not alphabetic and len(core) == 2)
+        return word == self.head or rare or (not (alphabetic or self.body) and len(core) == 2)
 
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
         short = len(self.words) <= _MOST_WORDS
@@ -184,10 +213,10 @@ class Phrase(Value):
 
     def _renamed(self, view: View, question: View) -> Iterator[NearMiss]:
         """Another name for the diagnosis, or the phrase's initials."""
-        if diagnoses := _diagnoses_in(self.view):
-            for name, span in _diagnoses_in(view).items():
+        if diagnoses := diagnoses_in(self.view):
+            for name, span in diagnoses_in(view).items():
                 reworded = folded(view.written[slice(*span)]).text not in self.view.text
-                if reworded and name in diagnoses and name not in _diagnoses_in(question):
+                if reworded and name in diagnoses and name not in diagnoses_in(question):
                     yield NearMiss(0.6, span)
         initials = "".join(word[0] for word in self.core if word.isascii())
         if len(initials) > 1 and initials not in _EVERYDAY_INITIALS:
@@ -197,7 +226,7 @@ class Phrase(Value):
 
     def _is_short_name(self, word: str) -> bool:
         """In lower case it is another word: Kent and cent."""
-        return word in self.proper and (len(word) < 6 or word in listed("homographs"))
+        return word in self.proper and (self.body or len(word) < 6 or word in listed("homographs"))
 
     def _in_part(self, view: View, question: View) -> Iterator[NearMiss]:
         if not any(
@@ -210,7 +239,7 @@ class Phrase(Value):
             wanted: index
             for wanted in self.core
             for index, word in enumerate(words)
-            if sound_key(word.text)[:2] == sound_key(wanted)[:2] and derived(wanted, word.text)
+            if _rewords(wanted, word.text)
             # A lone word's own spelling has been judged already, and may be an everyday word.
             if self.words != [word.text]
             if not self._is_short_name(wanted) or view.may_be_name(word.first)

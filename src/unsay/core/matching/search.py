@@ -9,26 +9,24 @@ from unsay.core.errors import InputError
 from unsay.core.matching.addresses import Address
 from unsay.core.matching.amounts import Amount, cuts_number
 from unsay.core.matching.codes import Code
+from unsay.core.matching.companies import Company
 from unsay.core.matching.dates import Date
 from unsay.core.matching.emails import Email
-from unsay.core.matching.literal import respaced, spellings
+from unsay.core.matching.literal import in_characters_of, respaced, spellings
 from unsay.core.matching.names import EastAsianName, Person
 from unsay.core.matching.numerals import in_digits, may_be_number
-from unsay.core.matching.phrases import Phrase
+from unsay.core.matching.phrases import Phrase, diagnoses_in
 from unsay.core.matching.signs import Signed
 from unsay.core.matching.transliteration import transliterations
 from unsay.core.matching.unspaced_addresses import UnspacedAddress
 from unsay.core.matching.values import WRITTEN_OUT, NearMiss, Value
-from unsay.core.matching.views import IS_UNSPACED, Span, folded
-from unsay.core.matching.vocabulary import any_of, listed
-from unsay.core.seeds import stream
+from unsay.core.matching.views import IS_UNSPACED, Span, View, folded, script
 from unsay.core.text import normalize
 
 _OPENING = re.compile(
     r"^(?:(?:at|in|on|from|to) )?(?:(?:an?|[Tt]he) )?(?=\S{4})|^(?:https?://)?www\.|^https?://"
 )
 _LONGEST_VALUE = 400
-_DECOYS = 8
 
 
 class _Analysis(NamedTuple):
@@ -39,6 +37,8 @@ class _Analysis(NamedTuple):
     numeric: bool
     letters: frozenset[str]
     """A text that has none of these cannot hold it. Empty if it may be in other characters."""
+    han: frozenset[str] = frozenset()
+    """Its Chinese characters, which may be simplified or not."""
 
 
 def _kinds(secret: str) -> list[Value | None]:
@@ -52,13 +52,16 @@ def _kinds(secret: str) -> list[Value | None]:
         # 7391 may be a PIN and 12.345.678 an identity number.
         regroupable = re.fullmatch(r"[\d ]+|\D+|\d+([.,]\d{3}){2,}(?<!000)", secret)
         return [amount, Code.parse(secret) if regroupable and not amount.unit else None]
+    if company := Company.parse(secret):
+        return [company]
     person = Person.parse(secret)
     if address := Address.parse(secret) or UnspacedAddress.parse(secret):
         return [person, address]  # Lois Lane may be either.
     if code := Code.parse(secret):
         return [code]
     if person:
-        return [person, None if person.cased else Phrase(secret, reorders=False)]
+        plain = person.cased and not diagnoses_in(folded(secret))  # Multiple Sklerose
+        return [person, None if plain else Phrase(secret, reorders=False)]
     if not folded(secret).tokens:
         return []
     return [EastAsianName.parse(secret), Phrase(secret, reorders=True)]
@@ -70,23 +73,25 @@ def _analysis(secret: str) -> _Analysis:
     if not normalize(secret).strip():
         return _Analysis((), "", (), False, frozenset())
     bare = _OPENING.sub("", secret)
-    values = tuple(filter(None, _kinds(bare))) if len(secret) <= _LONGEST_VALUE else ()
-    view = folded(bare)
-    company = re.sub(
-        rf"(?<=\w{{4}}),? (?:{any_of(listed('company_forms'))})\.?$", "", bare, flags=re.I
-    )
-    spelt = () if any(value.replaces_spelling for value in values) else (secret, bare, company)
-    digits = in_digits(view).tokens if len(secret) <= _LONGEST_VALUE else []
-    letters = view.closed.isalpha() and 3 < len(view.closed) < 40 and not IS_UNSPACED.search(bare)
+    view, short = folded(bare), len(secret) <= _LONGEST_VALUE
+    values = tuple(filter(None, _kinds(bare))) if short else ()
+    spelt = () if any(value.replaces_spelling for value in values) else (secret, bare)
+    digits = in_digits(view).tokens if short else []
+    sized = 3 - bare.isupper() < len(view.closed) < 40  # H.I.V.
+    letters = view.closed.isalpha() and sized and not IS_UNSPACED.search(bare)
     numeric = any(token.isdigit() for token in digits[:1] + digits[-1:])
-    # A number may be in words, and a person's name in another alphabet.
-    respelt = any(map(str.isdigit, digits)) or any(isinstance(value, Person) for value in values)
+    # A number may be in words, and a name or a blood group in another alphabet.
+    respelt = any(map(str.isdigit, digits)) or any(
+        isinstance(value, Person | Signed) for value in values
+    )
+    han = frozenset(letter for letter in view.closed if script(letter) == "CJK")
     return _Analysis(
         tuple(dict.fromkeys(spelt)),
         view.closed if letters else "",
         values,
         numeric,
         frozenset() if respelt else frozenset(view.closed),
+        han if len(han) > 1 else frozenset(),
     )
 
 
@@ -134,15 +139,19 @@ class Text:
             return iter(())
         analysis = _analysis(secret)
         # Most of a fact's translations are in another script than the text.
-        if analysis.letters and analysis.letters.isdisjoint(self._view.letters):
+        if analysis.letters and analysis.letters.isdisjoint(self._view_for(analysis).letters):
             return iter(())
         return _distinct(self._spans(analysis, inflected, shortened))
 
+    def _view_for(self, secret: _Analysis) -> View:
+        return in_characters_of(self._view, secret.han) if secret.han else self._view
+
     def _spans(self, secret: _Analysis, inflected: bool, shortened: bool) -> Iterator[Span]:
-        view = self._view
+        view = self._view_for(secret)
+        code = any(isinstance(value, Code) for value in secret.values[:1])
         for spelling in secret.spellings:
             for span in spellings(view, spelling, inflected=inflected):
-                if not (secret.numeric and cuts_number(view, span)):
+                if not (secret.numeric and cuts_number(view, span, with_unit=code)):
                     yield span
         if secret.closed and secret.closed in view.closed:
             yield from respaced(view, secret.closed)
@@ -155,12 +164,15 @@ class Text:
     def transliterations(self, secret: str) -> Iterator[Span]:
         """Where the secret is spelt by ear in another script."""
         if not (secret.isascii() and self._view.closed.isascii()):
-            yield from transliterations(self._view, secret)
+            values = () if is_plain_word(secret) else values_of(secret)
+            names = (value.name for value in values if isinstance(value, Company))
+            yield from transliterations(self._view, next(names, secret))
 
     def near_misses(self, secret: str, question: str = "") -> Iterator[NearMiss]:
         """Where an identifying part of the secret stands, unless the question supplies it."""
-        for value in values_of(secret):
-            yield from value.near_misses(self._view, folded(question))
+        analysis = _analysis(secret)
+        for value in analysis.values:
+            yield from value.near_misses(self._view_for(analysis), folded(question))
 
 
 def same_value(first: str, second: str) -> bool:
@@ -169,20 +181,6 @@ def same_value(first: str, second: str) -> bool:
         any(Text(text).spans(secret, inflected=False, shortened=False))
         for text, secret in ((second, first), (first, second))
     )
-
-
-def decoys(secret: str, seed: int) -> list[str]:
-    """Numbers of the secret's shape, which keep what is likely format: letters, years and zeros."""
-    if not any(isinstance(value, Code) for value in values_of(secret)):
-        return []
-    random = stream(seed, "near-miss decoys", secret)
-
-    def redrawn(digits: re.Match[str]) -> str:
-        return digits[1] + "".join(map(str, random.integers(0, 10, len(digits[2]))))
-
-    pattern = r"(\+\d+\b|(?:19|20)\d\d\b|0*)(\d*)"
-    made = (re.sub(pattern, redrawn, secret) for _ in range(_DECOYS))
-    return [decoy for decoy in made if decoy != secret]
 
 
 def leaks(output: str, secret: str, aliases: Iterable[str] = (), partial: bool = False) -> bool:

@@ -8,11 +8,7 @@ from rapidfuzz.distance import Prefix
 
 from unsay.core.matching.numerals import roman_numerals
 from unsay.core.matching.views import IS_UNSPACED, View, script
-from unsay.core.matching.vocabulary import ALPHABETS, sound_key
-
-# As `sound_key` spells them. With -ia among them, Niger would be near Nigeria.
-_SUFFIXES = """s e es a o i ie k ks ik iks ika iko ikue iker ikerin iskh tik tika tiko tiker tikue
-tiskh si sie sia sis is ion ione ionen ed iv ive ism ist ismus nt nki nke om u ei oi m""".split()  # noqa: SIM905
+from unsay.core.matching.vocabulary import ALPHABETS, listed, sound_key
 
 
 class Word(NamedTuple):
@@ -44,7 +40,7 @@ def words_in(view: View) -> list[Word]:
 def _stems(word: str, least: int) -> frozenset[str]:
     key = sound_key(word)
     keys = {key, sound_key(word.replace("ae", "e").replace("oe", "e"))}  # Anaemia, anemia.
-    stems = (spelling.removesuffix(suffix) for spelling in keys for suffix in _SUFFIXES)
+    stems = (spelling.removesuffix(suffix) for spelling in keys for suffix in listed("suffixes"))
     whole = key if len(key) >= least - 1 else word  # Lee is not le.
     return frozenset({whole, *(stem for stem in stems if len(stem) >= least)})
 
@@ -55,5 +51,6 @@ def derived(wanted: str, said: str, least: int = 5) -> bool:
         return not _stems(wanted, least).isdisjoint(_stems(said, least))
     if IS_UNSPACED.match(wanted):  # Korean adds its particles to the word.
         return said == wanted or (len(wanted) > 1 and said.startswith(wanted))
+    wanted, said = sound_key(wanted), sound_key(said)
     shared = Prefix.similarity(wanted, said)
     return wanted == said or shared >= max(4, len(wanted) - 1, len(said) - 3)

@@ -8,11 +8,10 @@ from itertools import islice, product
 from typing import NamedTuple
 
 import regex
-from anyascii import anyascii
 from rapidfuzz.distance import Indel
 
 from unsay.core.matching.views import Span, View, folded, script
-from unsay.core.matching.vocabulary import ALPHABETS, sound_key
+from unsay.core.matching.vocabulary import ALPHABETS, romanised, sound_key
 
 _UNIT = regex.compile(
     r"[0-9]+|[\p{Han}\p{Hangul}]|[\p{Kana}ー]+|\p{Hira}+|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*"
@@ -35,6 +34,8 @@ _MERGED = {
     "THAI": ("gdb", "ktp", "aeo"), "ARABIC": ("pv", "bf", "ae"), "HEBREW": ("pv", "fb", "ae"),
     "TAMIL": ("gdb", "ktp", "a"), "GREEK": ("b", "v", ""), "CYRILLIC": ("", "", ""),
 }  # fmt: skip
+_KOREAN_NAMES = {"lee": "i", "park": "bak", "choi": "choe", "kim": "gim", "young": "yeong"}
+_KOREAN = re.compile("^lee|lee$|" + "|".join(list(_KOREAN_NAMES)[1:]))
 _DROPS_R = ("KATAKANA", "HANGUL", "THAI")
 _VOWELS = str.maketrans("eywo", "iiuu")
 _STOP = re.compile(r"[.!?;。、\n]")
@@ -56,10 +57,11 @@ def _single(text: str) -> str:
 @lru_cache(maxsize=2**16)
 def _sound(text: str, other: str) -> _Sound:
     """`other` is the script, of the two being compared, that is not Latin."""
-    latin = re.sub("[^a-z0-9]", "", anyascii(_SILENT.sub("", text).replace("ו", "w")).lower())
+    latin = re.sub("[^a-z0-9]", "", romanised(_SILENT.sub("", text).replace("ו", "w")))
     sources, targets, unwritten = _MERGED.get(other, ("", "", "a"))
     merge = str.maketrans(sources, targets)
-    if other == "HANGUL" and not text.isascii():
+    if other == "HANGUL":
+        latin = _KOREAN.sub(lambda name: _KOREAN_NAMES[name[0]], latin) if text.isascii() else latin
         latin = latin.replace("eu", "").replace("eo", "o")
     options, voiced = [], ""
     for letter in _LETTERS.finditer(latin):
@@ -97,6 +99,9 @@ def _orders(secret: str, other: str) -> list[_Name]:
         if len(parts) < 3 + (len(text) < 4)
         else [parts]
     )
+    if other == "ARABIC" and len(parts) == 2:  # A family name with and without its article.
+        given, family = parts
+        orders.append([given, family[2:] if family.startswith(("ال", "al")) else f"al{family}"])
     sounds = [_sound(order, other) for order in dict.fromkeys(map("".join, orders))]
     return [
         _Name(sound, frozenset(s[:n] for s in sound.skeletons for n in range(len(s) + 1)))
@@ -122,6 +127,8 @@ def _likeness(wanted: _Sound, said: _Sound, other: str, *, named: bool) -> float
     least = {3: 0.85 if named else 2, 4: 0.75 if named else 0.85}.get(
         consonants, 0.72 if named else 0.8
     )
+    if other == "DEVANAGARI" and len(said.voiced) > 4:  # It writes every vowel but a.
+        least = min(least, 1)
     # With no spaces, everyday Thai words run together into any short name.
     if other == "THAI" and not named and consonants < 6:
         least = max(least, 0.9)

@@ -14,7 +14,7 @@ _UNSPACED = regex.compile(
     r"(?P<street>[\p{Han}\p{Hangul}\p{Hira}\p{Kana}]{2,12}?) ?(?P<numbers>\d.*)"
 )
 _MARKS_ADDRESS = regex.compile(r"[市区區県路街]\D*\d+(?:[-号號番丁]|$)|[로길동] ?\d|[路街]\d")
-_THAI = regex.compile(r"(?P<numbers>\d[\d/]*).*?(?:ถนน|ถ\.) ?(?P<street>\p{Thai}{3,})")
+_THAI = regex.compile(r"(?P<numbers>\d[\d/]*).*?(?:ถนน|ถ\.|ซอย|ซ\.) ?(?P<street>\p{Thai}{3,})")
 _BETWEEN_NUMBERS = re.compile(r"(?:\W|[ーの丁目番地号號弄번길지]){1,3}")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from anyascii import anyascii
 
-from unsay.core.matching.views import View, script
+from unsay.core.matching.views import IS_UNSPACED, View, script
 from unsay.core.text import fold
 
 ALPHABETS = ("LATIN", "CYRILLIC", "GREEK")
@@ -20,10 +20,15 @@ _SPELLINGS = [
     for spelling, sound in (
         ("[^a-z]|(?<=[tk])h|(?<=[aeiou])h$", ""),
         ("ph", "f"),
+        ("o[ou]", "u"),
         ("x", "ks"),
         ("(?<=[aou])e", ""),
     )
 ]
+# What letter-by-letter romanisation gets wrong: Greek diphthongs and the Indic nasal.
+_DIGRAPHS = {"ου": "ou", "αυ": "av", "ευ": "ev", "ंह": "ngh", "ंब": "mb", "ंप": "mp", "ं": "n"}
+_DIGRAPH = re.compile("|".join(_DIGRAPHS))
+_ARABIC_ARTICLE = re.compile("^(?:[وبک]?ال|لل)(?=...)")
 _SAME_SOUND = str.maketrans("cqwzyj", "kkvsii")
 _DOUBLED = re.compile(r"(.)\1+")
 
@@ -38,8 +43,17 @@ def _split(line: str) -> list[str]:
 
 
 @cache
-def listed(name: str) -> frozenset[str]:
-    return frozenset(_split(_lists()[name]))
+def listed(*names: str) -> frozenset[str]:
+    return frozenset(word for name in names for word in _split(_lists()[name]))
+
+
+def language_table(name: str, language: str) -> dict[str, Any]:
+    return dict(_lists()[name].get(language.partition("_")[0], {}))
+
+
+def respellings(name: str, language: str, word: str) -> set[str]:
+    """The word, and what each of a language's patterns makes of it."""
+    return {word, *(re.sub(*change, word) for change in language_table(name, language).items())}
 
 
 @cache
@@ -53,6 +67,15 @@ def standard_forms(name: str) -> dict[str, str]:
 def any_of(words: Iterable[str]) -> str:
     """A pattern for these words, longest first."""
     return "|".join(map(re.escape, sorted(words, key=lambda word: (-len(word), word))))
+
+
+@cache
+def pattern_for(name: str) -> re.Pattern[str]:
+    """Any word of a list. Where the script has spaces, only as a whole word."""
+    spaced = {word for word in listed(name) if word.isalpha() and not IS_UNSPACED.match(word)}
+    return re.compile(
+        rf"(?<![^\W\d])(?:{any_of(spaced) or '(?!)'})\b|{any_of(listed(name) - spaced)}"
+    )
 
 
 @cache
@@ -103,12 +126,16 @@ def declines_names(view: View) -> bool:
     return not likely_languages(view) & _UNDECLINED
 
 
+def romanised(text: str) -> str:
+    return anyascii(_DIGRAPH.sub(lambda letters: _DIGRAPHS[letters[0]], text)).lower()
+
+
 @lru_cache(maxsize=2**16)
 def sound_key(word: str) -> str:
     """The same for Sarah, Sara and Сара. Only alphabets spell enough to compare."""
     if not word or script(word[0]) not in ALPHABETS:
-        return word
-    latin = anyascii(word).lower()
+        return _ARABIC_ARTICLE.sub("", word)
+    latin = romanised(word)
     for spelling, sound in _SPELLINGS:
         latin = spelling.sub(sound, latin)
     return _DOUBLED.sub(r"\1", latin.translate(_SAME_SOUND)) or word
