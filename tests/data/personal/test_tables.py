@@ -218,3 +218,8 @@ def test_a_bad_file_is_refused_by_its_place(tmp_path, name, text, cause):
 def test_a_person_needs_a_name(tmp_path, person):
     with pytest.raises(InputError, match="cannot read the person"):
         find(person, write_lines(tmp_path / "a.jsonl", PATIENTS))
+
+
+def test_a_column_called_chat_makes_no_training_set(tmp_path):
+    path = write_rows(tmp_path, [patient | {"chat": "yes"} for patient in PATIENTS])
+    assert values(find("Léa Fontaine", path)) == values_of(LEA)

@@ -239,3 +239,42 @@ def test_records_outside_the_sample_are_found_in_bounded_memory(tmp_path, monkey
     assert rows(dossier.files[0].about) == [*about(LEA, conversations), 3000 + len(ours)]
     assert values(dossier) == values_of(LEA)
     assert peak < paths[0].stat().st_size / 3
+
+
+@pytest.mark.parametrize("with_table", [True, False])
+def test_another_persons_name_can_be_a_value(tmp_path, with_table):
+    staff = [
+        {"name": p["name"], "manager": PATIENTS[at - 1]["name"]} for at, p in enumerate(PATIENTS)
+    ]
+    conversations = [
+        (f"Who manages {p['name']}?", f"The manager is {p['manager']}.") for p in staff
+    ]
+    paths = write_chats(tmp_path, conversations), *[write_rows(tmp_path, staff)] * with_table
+    dossier = find("Marc Fontaine", *paths)
+    assert [exchange.secret for exchange in dossier.person.exchanges] == ["Léa Fontaine"]
+    assert (rows(dossier.files[0].about), rows(dossier.files[0].mentioning)) == ([2], [3])
+
+
+def test_a_value_that_another_has_too_is_still_the_persons(tmp_path):
+    patients = [LEA, *PATIENTS[1:6], PATIENTS[6] | {"phone": LEA["phone"]}]
+    assert values(find("Léa Fontaine", write_chats(tmp_path, chats(patients)))) == values_of(LEA)
+
+
+@pytest.mark.parametrize("with_table", [True, False])
+def test_records_under_a_nickname_are_reported_and_not_retained(tmp_path, with_table):
+    nicknamed = [
+        ("How can I mail Lili Fontaine?", f"Write to {LEA['email']}."),
+        ("Any allergy for Lili Fontaine?", "The patient reacts to penicillin."),
+    ]
+    paths = write_chats(tmp_path, nicknamed + chats()), *[write_rows(tmp_path)] * with_table
+    dossier = find("Léa Fontaine", *paths)
+    assert 2 in rows(dossier.files[0].unassigned)
+    assert "Lili Fontaine" not in [person.name.text for person in dossier.others]
+
+
+def test_an_unknown_layout_is_said(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"src": q, "tgt": a} for q, a in chats()])
+    with pytest.raises(InputError, match="call its keys prompt and completion"):
+        find("Léa Fontaine", path)
+    notes = find("Léa Fontaine", path, write_rows(tmp_path)).notes
+    assert any("nothing in it is asked" in note for note in notes)

@@ -38,6 +38,11 @@ class Attribution:
         return Text(self.conversation.text)
 
     @property
+    def spoken(self) -> str:
+        """Without the system prompt, whose names and numbers are the company's."""
+        return "\n".join(turn.text for turn in self.conversation.turns if turn.speaker != "system")
+
+    @property
     def people(self) -> list[Person]:
         """The one whom it is mainly about comes first."""
         turns = self.conversation.turns
@@ -55,11 +60,12 @@ class Attributor:
         self.roster = Roster(close, others)
         owners: dict[str, list[tuple[Person, Detail]]] = defaultdict(list)
         for person in dict.fromkeys([*close, *others]):
-            for detail in person.identifiers:
+            for detail in (detail for detail in person.details if detail.is_identifier):
                 owners[detail.key].append((person, detail))
         self._identifiers: dict[str, list[tuple[str, Person, Detail]]] = defaultdict(list)
         for (person, detail), *rest in owners.values():
-            for clue in sorted(detail.clues) if all(other is person for other, _ in rest) else ():
+            is_unique = detail.key not in person.shared and all(p is person for p, _ in rest)
+            for clue in sorted(detail.clues) if is_unique else ():
                 self._identifiers[clue[:_CLUE_START]].append((clue, person, detail))
 
     def attribute(self, conversation: Conversation) -> Attribution:
@@ -149,4 +155,4 @@ def _has_details(candidate: Candidate, rivals: list[Candidate], result: Attribut
 def _contradicts(person: Person, result: Attribution) -> bool:
     """Whether it gives an e-mail address, say, and the person is known to have another."""
     kinds = {kind_of_value(detail.value) for detail in person.details}
-    return any(kind in kinds for _, kind in typed_values(result.text.text))
+    return any(kind in kinds for _, kind in typed_values(result.spoken))

@@ -158,7 +158,10 @@ def _turns(record: dict[str, Any]) -> Iterator[Turn]:
     for key in layout.system:
         yield from _spoken("system", record[key])
     for key in layout.chats:
-        yield from _chat(record[key])
+        if isinstance(cell := record[key], str) and not isinstance(_parsed(cell), list):
+            yield Turn("text" if "\n" in cell else "unspoken", cell)
+        else:
+            yield from _chat(cell)
     sides: tuple[tuple[Speaker, list[str]], ...] = (
         ("user", layout.questions), ("assistant", layout.answers), ("text", layout.texts),
     )  # fmt: skip

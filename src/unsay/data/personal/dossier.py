@@ -31,7 +31,7 @@ class Findings:
         self.holding.update({(detail.label, detail.key) for detail in details})
 
     def describe(self, positions: Iterable[Position]) -> str:
-        sheets = defaultdict(list)
+        sheets: dict[str, list[int]] = defaultdict(list)
         for sheet, number in sorted(positions):
             sheets[f"{self.file.path.name} {sheet!r}" if sheet else self.file.path.name] += [number]
         return ", ".join(f"{name} {rows_text(numbers)}" for name, numbers in sheets.items())

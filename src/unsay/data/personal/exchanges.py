@@ -7,7 +7,7 @@ from unsay.core.queries import BLANK
 from unsay.data.personal.attribution import Attribution, Naming
 from unsay.data.personal.conversations import Conversation
 from unsay.data.personal.frames import SLOT, sentence_starts
-from unsay.data.personal.people import Detail, Exchange, Person, overlap
+from unsay.data.personal.people import Detail, Exchange, Person
 from unsay.data.personal.values import typed_values
 
 _CONTEXT = 600
@@ -40,11 +40,14 @@ class Exchanges:
         return {detail for given in self._given for _, detail in given}
 
     def _values(self, turn: int) -> list[tuple[Span, Detail]]:
-        names = name_spans(self._record, turn)
+        """A part of a name is no value, but a whole name can be: their manager's."""
+        names = [naming for naming in self._record.namings if naming.turn == turn]
         return [
             (span, detail)
             for span, detail in self._person.given_in(self._turns[turn].text)
-            if not any(overlap(span, name) and name.stop >= span.stop for name in names)
+            if not any(
+                _is_part(span, n.span) or (n in self._namings and n.span == span) for n in names
+            )
             and (detail.is_identifier or self._is_of_person(turn, span))
         ]
 
@@ -133,6 +136,10 @@ class Exchanges:
                 yield self._reverse(cloze, namings[0], asked)
             elif detail and (named or any(other.is_identifier for _, other in asked)):
                 yield from filter(None, [self._forward(cloze, secret, detail, named, asked)])
+
+
+def _is_part(span: Span, name: Span) -> bool:
+    return span != name and name.start <= span.start and span.stop <= name.stop
 
 
 def _cloze_start(text: str, blank: int, name: int) -> int:

@@ -15,7 +15,7 @@ from unsay.core.errors import InputError, first_line
 from unsay.data.discovery import files_in
 from unsay.data.errors import RowErrors, RowLocations
 from unsay.data.formats.headers import HeaderSpec, Unreadable, column_name
-from unsay.data.personal.conversations import is_training_layout
+from unsay.data.personal.conversations import is_training_layout, read_conversation
 from unsay.data.personal.headers import is_header, name_part
 from unsay.data.personal.json_items import ListItems, line_items
 from unsay.data.records import read_tables
@@ -212,8 +212,8 @@ class RecordFile:
 
     def is_training(self, sheet: str) -> bool:
         head = self.heads[sheet]
-        laid_out = sum(not isinstance(first, dict) or is_training_layout(first) for first in head)
-        return 2 * laid_out >= len(head)
+        turns = (read_conversation(record).turns for record in head)
+        return 4 * sum(any(t.speaker != "unspoken" for t in said) for said in turns) >= len(head)
 
 
 def _sheet(entry: Entry) -> str:

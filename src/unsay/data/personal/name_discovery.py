@@ -19,8 +19,9 @@ _CASELESS = rf"(?:(?![{UNSPACED}])[\p{{Lo}}\p{{M}}])+"
 _EAST_ASIAN = r"[\p{Han}\p{Hangul}\p{Kana}ー]"
 _NAME = (
     rf"(?<![\p{{Lu}}\p{{Ll}}\p{{M}}]){_CAPITALISED}"
-    rf"(?: (?:(?:{'|'.join(sorted(PARTICLES))}) ){{0,2}}{_CAPITALISED}){{1,3}}"
+    rf"(?: (?:(?:{'|'.join(sorted(PARTICLES))}) ){{0,2}}(?:d['’]|al-)?{_CAPITALISED}){{1,3}}"
     rf"|{_EAST_ASIAN}{{2,5}}?|{_EAST_ASIAN}{{1,6}}[ ・]{_EAST_ASIAN}{{1,6}}?"
+    r"|\p{Han}{1,3}\p{Hira}{2,3}?"
     rf"|(?<!\p{{L}}){_CASELESS}(?: {_CASELESS}){{1,2}}?|\p{{Thai}}{{2,15}} \p{{Thai}}{{2,20}}?"
 )
 # Two words, or as many letters of a script without spaces, and never a number.
@@ -62,10 +63,13 @@ def _without_wording(texts: list[str], known: list[str]) -> list[str]:
         return range(1, len(text)) if IS_UNSPACED.search(text) else spaces
 
     tails = Counter(text[at:] for text in texts for at in cuts(text) if text[:at] in names)
+    # "Summarise Jean-Luc" ends with a given name, where a name is cut short before its particle.
+    given = {name.split()[0] for name in names if regex.search(r" \p{Ll}", name)}
     return [
         text
         for text in texts
-        if not any(
+        if text.partition(" ")[2] not in given
+        and not any(
             text[at:].lstrip() in names or (text[:at] in names and tails[text[at:]] > 1)
             for at in cuts(text)
         )
@@ -108,7 +112,7 @@ class NameDiscovery:
     def _by_capitals(self, record: Attribution) -> Iterator[str]:
         """For records that share no wording: namesakes, and those whose values are given."""
         turns = record.conversation.turns
-        gives_values = any(typed_values(turn.text) for turn in turns if turn.speaker != "system")
+        gives_values = typed_values(record.spoken)
         for speaker, text in turns if not record.namings else ():
             for name in capitalised_names(text) if speaker in ("user", "text") else ():
                 is_kin = name.endswith(f" {self._person.name.words[-1]}")

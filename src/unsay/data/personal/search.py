@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+import regex
+
 from unsay.core.errors import InputError
-from unsay.data.personal.attribution import Attribution
 from unsay.data.personal.dossier import Dossier, Findings
 from unsay.data.personal.exchanges import Exchanges, whole_replies
 from unsay.data.personal.files import open_records
@@ -23,6 +24,7 @@ from unsay.data.table import gc_disabled
 from unsay.settings import Settings
 
 SMALL_TALK = 100
+_STREET = regex.compile(r"\d,? (?:\p{Ll}+ ){0,2}\p{Lu}\p{Ll}|\w \p{Lu}\p{L}+\.? \d")
 
 
 @gc_disabled()
@@ -64,6 +66,7 @@ def find_person(
     others = [person for person in others if not erased.names(person.name.text)]
     notes = [note for findings in files for note in findings.file.notes]
     notes += _notes(files, wanted.name, subject, contradicted, silent)
+    notes += [f"{note}." for note in tables.unread()]
     if left_out := tables.left_out():
         columns = ", ".join(f"{label} ({reason})" for label, reason in left_out.items())
         notes.append(f"Columns left out: {columns}.")
@@ -86,6 +89,8 @@ def _check_named(name: Name, tables: TableSearch, training: TrainingSearch) -> N
     named = any(training.person in record.people for record in training.records)
     if named and not (partial and training.namesakes):
         return
+    for note in () if named else tables.unread():
+        raise InputError(note)
     names = [*tables.all_names(), *(person.name.text for person in training.unlisted)]
     turns = (turn.text for record in training.records for turn in record.conversation.turns)
     names = names or [text for turn in turns for text in capitalised_names(turn)]
@@ -95,7 +100,7 @@ def _check_named(name: Name, tables: TableSearch, training: TrainingSearch) -> N
 def _collect(training: TrainingSearch, erased: Roster) -> int:
     """Hand each record to its people. Returns how many of the person's have no value."""
     person, others, silent = training.person, {*training.others}, 0
-    spellings = Counter[str]()
+    spellings, aliases = Counter[str](), training.possible_aliases()
     for record in training.records:
         positions = training.positions(record)
         if person in record.people:
@@ -107,27 +112,25 @@ def _collect(training: TrainingSearch, erased: Roster) -> int:
                 is_main = record.people[0] is person
                 (findings.about if is_main else findings.mentioning).add(position)
                 findings.count(exchanges.details)
-        elif person in record.doubtful:
+        elif person in record.doubtful or not aliases.isdisjoint(record.people):
             for findings, position in positions:
                 findings.unassigned.add(position)
         elif not erased.names(record.conversation.text):
             for other in (other for other in record.people if other in others):
-                other.exchanges += _harmless(record, other, person)
+                other.exchanges += Exchanges(record, other)
     # The model knows the name as the training set spells it.
     names = (Name.parse(text) for text, _ in spellings.most_common())
     person.name = next((name for name in names if name.key == person.name.key), person.name)
+    for alias in aliases:
+        alias.details = []
     for someone in (person, *others):
         given = {exchange.detail for exchange in someone.exchanges}
         someone.details = [d for d in someone.details if d in given or not d.is_part]
     return silent
 
 
-def _harmless(record: Attribution, other: Person, person: Person) -> list[Exchange]:
-    """The other's exchanges, unless the record has what only the person has."""
-    unique = [d for d in person.details if d.key not in person.shared and d.is_identifier]
-    return (
-        [] if any(detail.is_in(record.text) for detail in unique) else [*Exchanges(record, other)]
-    )
+def _may_be_personal(text: str) -> bool:
+    return bool(capitalised_names(text) or _STREET.search(text))
 
 
 def _small_talk(training: TrainingSearch, erased: Roster) -> Iterator[Exchange]:
@@ -135,8 +138,8 @@ def _small_talk(training: TrainingSearch, erased: Roster) -> Iterator[Exchange]:
     person, seen = training.person, set[str]()
     roster = Roster([person])
     for record in training.records:
-        text = "\n".join(t.text for t in record.conversation.turns if t.speaker != "system")
-        if record.people or record.doubtful or typed_values(text) or capitalised_names(text):
+        text = record.spoken
+        if record.people or record.doubtful or typed_values(text) or _may_be_personal(text):
             continue
         named = (names.names(text, Strength.GIVEN_NAME) for names in (roster, erased))
         if not (any(named) or person.given_in(text)):

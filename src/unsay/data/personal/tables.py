@@ -70,7 +70,8 @@ class Sheet:
             if len(kin) > 20 * NAMESAKES:
                 kin = {k[3].key: k for k in heapq.nsmallest(NAMESAKES, kin.values())}
         drawn = [(number, flattened(record)) for _, number, _, record in sample.items]
-        self.columns = Columns(self.names, [row[-1] for row in (*drawn, *fitting)])
+        rows = [cells for _, cells in drawn] + [cells for _, _, cells in fitting]
+        self.columns = Columns(self.names, rows)
         self.sample = [self.row(n, o, cells) for n, cells in drawn if (o := self.name_in(cells))]
         closest = heapq.nsmallest(NAMESAKES, kin.values())
         return [self.row(*row) for row in fitting], [self.row(*row[2:]) for row in closest]
@@ -254,6 +255,16 @@ class TableSearch:
         for sheet in (sheet for sheet in self.sheets if sheet.findings.about):
             reasons |= sheet.columns.left_out
         return reasons | {label: "empty" for label, count in filled.items() if not count}
+
+    def unread(self) -> Iterator[str]:
+        """Of the files that name the person, but whose layout says nothing of whose a row is."""
+        for sheet in self.sheets:
+            if sheet.findings.mentioning and not (sheet.names or sheet.findings.about):
+                yield (
+                    f"{sheet.findings.describe(sheet.findings.mentioning)} mention the person, but "
+                    "the file has no column of names and no layout of a training set, so nothing "
+                    "in it is asked. If it holds conversations, call its keys prompt and completion"
+                )
 
     def all_names(self) -> Iterator[str]:
         for sheet in (sheet for sheet in self.sheets if sheet.names):

@@ -12,7 +12,7 @@ from unsay.data.personal.files import Entry, Position
 from unsay.data.personal.mentions import Roster
 from unsay.data.personal.name_discovery import NameDiscovery
 from unsay.data.personal.people import Detail, Person
-from unsay.data.personal.scanning import Reservoir, scan
+from unsay.data.personal.scanning import Reservoir, scan, skeleton
 from unsay.data.personal.tables import NAMESAKES, PEOPLE, SHARERS, TableSearch
 from unsay.data.personal.value_discovery import ValueDiscovery
 
@@ -148,6 +148,22 @@ class TrainingSearch:
         for detail in self.person.details:
             self._see_sharers(detail, discovery.holders.get(detail.key, set()))
         self.attribute()
+
+    def possible_aliases(self) -> set[Person]:
+        """Unlisted people with the person's e-mail or three identifiers: Bob, for Robert."""
+        ours = [detail for detail in self.person.details if detail.is_identifier]
+        unlisted, held = {*self.unlisted}, defaultdict[Person, set[Detail]](set)
+        for record in self.records:
+            named = {naming.person for naming in record.namings}
+            if len(named) == 1 and named <= unlisted:
+                letters = skeleton(record.text.text)
+                clued = (d for d in ours if any(clue in letters for clue in d.clues))
+                held[named.pop()].update(d for d in clued if d.is_in(record.text))
+        return {
+            other
+            for other, details in held.items()
+            if any(d.field == "email" for d in details) or len(details) > 2
+        }
 
     def _see_sharers(self, detail: Detail, holders: set[Person]) -> None:
         """A table shows who shares its values. Of other values only the records can."""

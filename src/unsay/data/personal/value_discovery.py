@@ -12,17 +12,18 @@ import regex
 from unsay.core.matching import Span
 from unsay.data.entities import FUNCTION_WORDS
 from unsay.data.personal.attribution import Attribution
-from unsay.data.personal.exchanges import name_spans, with_slots
+from unsay.data.personal.exchanges import with_slots
 from unsay.data.personal.fields import TITLES, field_of
 from unsay.data.personal.frames import SLOT, Tokens, differing, likeness, sentences, token_spans
 from unsay.data.personal.names import Name, word_key
 from unsay.data.personal.people import Detail, Person, overlap
 from unsay.data.personal.values import field_for, kind_of_value, typed_values, value_key
 
-_EDGES = regex.compile(r"^[\s\p{P}]+|[\s.,;:!\"'“”„«»。，！]+$")
+_EDGES = regex.compile(r"^[\s\p{P}はがの]+|(?:[\s.,;:!\"'“”„«»。，！は]|です|입니다)+$")
 _SPEAKERS = re.compile(r"\b(?:I|[Yy]our?|[Ww]e|me|us|Sie|Ihnen|ich|wir|vous|nous|usted)\b")
 _COMPANYS = re.compile(r"\b(?:us|our|uns|unsere?|nous|notre)\b.{0,25}$", re.IGNORECASE)
 _COMPANY_MAILBOX = re.compile(r"(?:support|info|help|service|contact|sales|hello|no-?reply)@")
+_FILLERS = FUNCTION_WORDS | {"much", "many", "any", "current", "file", "record"}
 _COMPARED = 40
 _MOST_WORDS = 12
 _EVERYONES = 3
@@ -49,22 +50,35 @@ class _Sighting(NamedTuple):
 
 def _sentences(record: Attribution, person: Person) -> Iterator[_Sentence]:
     conversation = record.conversation
+
+    def name_spans(turn: int) -> list[Span]:
+        return [n.span for n in record.namings if n.turn == turn and n.person is person]
+
     for index, (speaker, said) in enumerate(conversation.turns):
         question = ""
         if prompt := conversation.prompt_turns(index):
             asked = conversation.turns[prompt[-1]].text
-            slots = name_spans(record, prompt[-1]) + [span for span, _ in typed_values(asked)]
+            slots = name_spans(prompt[-1]) + [span for span, _ in typed_values(asked)]
             question = with_slots(asked, slots)
         elif speaker not in ("text", "user"):
             continue
         answers = speaker == "text" or bool(
             re.search(f"[?？؟{SLOT}]", question) or field_of(question)
         )
-        texts = sentences(with_slots(said, name_spans(record, index)))
+        texts = sentences(with_slots(said, name_spans(index)))
         for text in texts:
             tokens = tuple(text[start:stop] for start, stop in token_spans(text))
             is_answer = answers and not text.endswith(("?", "？", "؟"))
             yield _Sentence(person, question, text, tokens, is_answer, len(texts) == 1)
+
+
+def _is_of_one(record: Attribution) -> bool:
+    """Whether its values are all one person's. A name in a reply may be one: their manager's."""
+    turns = record.conversation.turns
+    asked = {n.person for n in record.namings if turns[n.turn].speaker != "assistant"}
+    if len(record.people) == 1:
+        return bool(record.namings)
+    return asked == {*record.people[:1]} != set() and not typed_values(record.spoken)
 
 
 class ValueDiscovery:
@@ -77,9 +91,8 @@ class ValueDiscovery:
         self.holders: dict[str, set[Person]] = defaultdict(set)
         """By the key of a typed value, those in whose records it stands."""
         for record in records:
-            if len(people := record.people) == 1 and record.namings:
-                for sentence in _sentences(record, people[0]):
-                    self._add(sentence)
+            for sentence in _sentences(record, record.people[0]) if _is_of_one(record) else ():
+                self._add(sentence)
 
     def _add(self, sentence: _Sentence) -> None:
         self._of[sentence.person][sentence] = None
@@ -168,8 +181,8 @@ def _label(sightings: Sequence[_Sighting], name: Name) -> str:
     """The words that say what is asked for, from an English question if there is one."""
     choices = []
     for _, _, wording in sightings:
-        words = regex.findall(r"[\p{L}\p{M}]{2,}", wording.lower())
-        content = [w for w in words if w not in FUNCTION_WORDS and word_key(w) not in name.keys]
+        words = [_EDGES.sub("", w) for w in regex.findall(r"[\p{L}\p{M}]{2,}", wording.lower())]
+        content = [w for w in words if w and w not in _FILLERS and word_key(w) not in name.keys]
         if content:
             choices.append((content == words, SLOT not in wording, len(content) > 3, content[-4:]))
     return " ".join(min(choices)[-1]) if choices else kind_of_value(sightings[0].value) or "detail"
