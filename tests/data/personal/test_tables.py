@@ -60,7 +60,8 @@ def test_german_headers_with_a_name_and_an_address_in_parts(tmp_path):
         "bestelldatum": ("01.02.2024", None),
     }
     assert dossier.left_out == {
-        "nr": "a running number", "newsletter": "a flag", "sprache": "a language code", "fax": "empty",
+        "nr": "a running number", "newsletter": "a flag", "sprache": "a language code",
+        "fax": "empty",
     }  # fmt: skip
 
 
@@ -223,3 +224,8 @@ def test_a_person_needs_a_name(tmp_path, person):
 def test_a_column_called_chat_makes_no_training_set(tmp_path):
     path = write_rows(tmp_path, [patient | {"chat": "yes"} for patient in PATIENTS])
     assert values(find("Léa Fontaine", path)) == values_of(LEA)
+
+
+def test_a_birth_date_that_became_a_serial_number_is_said(tmp_path):
+    dossier = find("Léa Fontaine", write_rows(tmp_path, [LEA | {"born": "30748"}]))
+    assert "format it as a date" in dossier.left_out["born"]

@@ -226,7 +226,7 @@ def test_without_a_table_only_a_whole_name_is_taken(tmp_path, asked):
 @pytest.mark.parametrize("with_table", [True, False])
 def test_records_outside_the_sample_are_found_in_bounded_memory(tmp_path, monkeypatch, with_table):
     monkeypatch.setattr(training, "_SAMPLE", 20)
-    monkeypatch.setattr(scanning, "_BATCH", 50)
+    monkeypatch.setattr(scanning, "_BATCH", 100_000)
     ours = [*chats(PATIENTS[:3]), (f"Is {LEA['email']} confirmed?", "Yes.")]
     conversations = [*((f"Say {n}.", "word" * 2000) for n in range(3000)), *ours]
     conversations += chats(PATIENTS[1:3]) * 10

@@ -14,7 +14,6 @@ from unsay.data.personal.scanning import skeleton
 from unsay.data.personal.values import kind_of_value, typed_values
 
 _TELLING_LENGTH = 4
-_CLUE_START = 4
 
 
 class Naming(NamedTuple):
@@ -54,26 +53,28 @@ class Attribution:
 
 
 class Attributor:
-    """For what is known of these people at one time. Its arguments are those of a `Roster`."""
+    """For what is known of the person and of the others at one time."""
 
-    def __init__(self, close: Sequence[Person], others: Sequence[Person]) -> None:
-        self.roster = Roster(close, others)
+    def __init__(self, roster: Roster, subject: Person, others: Sequence[Person]) -> None:
+        self._roster = roster
         owners: dict[str, list[tuple[Person, Detail]]] = defaultdict(list)
-        for person in dict.fromkeys([*close, *others]):
+        for person in dict.fromkeys([subject, *others]):
             for detail in (detail for detail in person.details if detail.is_identifier):
                 owners[detail.key].append((person, detail))
-        self._identifiers: dict[str, list[tuple[str, Person, Detail]]] = defaultdict(list)
-        for (person, detail), *rest in owners.values():
-            is_unique = detail.key not in person.shared and all(p is person for p, _ in rest)
-            for clue in sorted(detail.clues) if is_unique else ():
-                self._identifiers[clue[:_CLUE_START]].append((clue, person, detail))
+        self._clues = [
+            (clue, person, detail)
+            for (person, detail), *rest in owners.values()
+            if detail.key not in person.shared and all(other is person for other, _ in rest)
+            for clue in sorted(detail.clues)
+        ]
+        self._subjects_clues = [clue for clue in self._clues if clue[1] is subject]
 
     def attribute(self, conversation: Conversation) -> Attribution:
         result = Attribution(conversation)
         mentions = [
             (index, mention)
             for index, turn in enumerate(conversation.turns)
-            for mention in self.roster.mentions(turn.text)
+            for mention in self._roster.mentions(turn.text)
         ]
         result.identified = self._identified(result, [mention for _, mention in mentions])
         # Frau Müller is Anna Müller in a record that has her whole name too.
@@ -87,14 +88,10 @@ class Attributor:
 
     def _identified(self, result: Attribution, mentions: list[Mention]) -> list[Person]:
         letters = skeleton(result.conversation.text)
-        starts = dict.fromkeys(letters[at : at + _CLUE_START] for at in range(len(letters)))
         named = [m[0].person for m in mentions if m[0].strength >= Strength.WHOLE]
-        clued = dict.fromkeys(
-            (person, detail)
-            for start in starts
-            for clue, person, detail in self._identifiers.get(start, ())
-            if clue in letters
-        )
+        # Other people's identifiers matter only where no name says whose the record is.
+        clues = self._subjects_clues if named else self._clues
+        clued = dict.fromkeys((person, detail) for clue, person, detail in clues if clue in letters)
         return [
             person
             for person, detail in clued

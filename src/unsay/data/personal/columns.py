@@ -12,6 +12,7 @@ from unsay.core.text import fold
 from unsay.data.formats.headers import Unreadable
 from unsay.data.formats.values import plain
 from unsay.data.personal.conversations import clean
+from unsay.data.personal.fields import field_of
 from unsay.data.personal.headers import (
     BOOKKEEPING,
     LANGUAGE,
@@ -175,11 +176,13 @@ def _reason(label: str, values: list[str], field: str | None) -> str | None:
     words, distinct = words_of(label), {fold(value) for value in values}
     if not values:
         return None
-    if LANGUAGE.search(words) and all(map(_LANGUAGE_CODE.fullmatch, distinct)):
+    if LANGUAGE.search(words) and any(map(_LANGUAGE_CODE.fullmatch, distinct)):
         return "a language code"
     if BOOKKEEPING.fullmatch(words) or not words:
         return "says nothing of the person"
     numbered = NUMBER.fullmatch(words) or is_person_id(label)
+    if field_of(words) == "birth_date" and all(re.fullmatch(r"\d{5}", value) for value in distinct):
+        return "a date that a spreadsheet has turned into a number; format it as a date"
     if numbered and all(value.isdigit() and len(value) < 5 for value in distinct):
         return "a running number"
     if distinct <= _FLAGS:

@@ -17,14 +17,14 @@ from unsay.data.errors import RowErrors, RowLocations
 from unsay.data.formats.headers import HeaderSpec, Unreadable, column_name
 from unsay.data.personal.conversations import is_training_layout, read_conversation
 from unsay.data.personal.headers import is_header, name_part
-from unsay.data.personal.json_items import ListItems, line_items
+from unsay.data.personal.json_items import ListItems, parse_line
 from unsay.data.records import read_tables
 
 Format = Literal["json lines", "json list", "json object", "text", "parquet", "workbook", "csv"]
 Position = tuple[str, int]
 """A record's sheet or list, if the file has several, and its row."""
 Entry = tuple[str, int, str, Any]
-"""Sheet, row, some text that holds all of the record's, and the record as it was parsed."""
+"""Sheet, row, some text that holds all of the record's, and what `record` needs."""
 
 HEAD = 200
 _BATCH = 20_000
@@ -136,11 +136,17 @@ class RecordFile:
                 yield entry
         self.count = count
 
+    def record(self, entry: Entry) -> Any:
+        """A line of JSON is parsed only now, since few are ever looked at."""
+        _, number, text, value = entry
+        return parse_line(self.path, number, text) if self.format == "json lines" else value
+
     def _entries(self) -> Iterator[Entry]:
         if self.format == "json lines":
             with self.opened() as file:
-                for number, text, value in line_items(self.path, file):
-                    yield "", number, text, value
+                for number, line in enumerate(file, 1):
+                    if line.lstrip("\ufeff \t\r\n"):
+                        yield "", number, line, None
         elif self.format == "json list":
             with self.opened() as file:
                 for number, text, value in ListItems(self.path, file):
@@ -208,7 +214,7 @@ class RecordFile:
         """The first records of each sheet or list."""
         several = self.format in ("workbook", "json object")
         sheets = groupby(self._entries() if several else islice(self._entries(), HEAD), _sheet)
-        return {sheet: [entry[3] for entry in islice(group, HEAD)] for sheet, group in sheets}
+        return {sheet: [*map(self.record, islice(group, HEAD))] for sheet, group in sheets}
 
     def is_training(self, sheet: str) -> bool:
         head = self.heads[sheet]

@@ -1,4 +1,4 @@
-"""The items of a JSON list or of JSON Lines, one at a time and with their exact text."""
+"""The items of a JSON list, one at a time and with their exact text."""
 
 import json
 import re
@@ -22,17 +22,11 @@ def _invalid(path: Path, where: str, error: Exception) -> InputError:
     return InputError(f"{path} {where}: is not valid JSON ({cause or error})")
 
 
-def line_items(path: Path, file: TextIO) -> Iterator[Item]:
-    """Numbered by line."""
-    for number, line in enumerate(file, 1):
-        if text := line.strip().removeprefix("\ufeff"):
-            try:
-                value, end = _decode(text)
-                if end < len(text):
-                    raise ValueError("Extra data")
-            except (ValueError, RecursionError) as error:
-                raise _invalid(path, f"row {number}", error) from None
-            yield number, text, value
+def parse_line(path: Path, number: int, line: str) -> Any:
+    try:
+        return json.loads(line.lstrip().removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise _invalid(path, f"row {number}", error) from None
 
 
 class ListItems:

@@ -212,6 +212,7 @@ class Roster:
         self._names: list[tuple[Name, Person]] = []
         self._index: dict[str, list[int]] = defaultdict(list)
         self._close = dict.fromkeys(close)
+        self._by_one_word: set[int] = set()
         for person in dict.fromkeys([*self._close, *others]):
             self._add(person.name, person)
             if person in self._close and person.name.romanised:
@@ -225,6 +226,8 @@ class Roster:
             keys = {form[:2] for form in (*name.closed_forms, *families)}
         for key in keys:
             self._index[key].append(len(self._names))
+        if name.is_unspaced or len(keys) < 2 or (person in self._close and name is person.name):
+            self._by_one_word.add(len(self._names))
         self._names.append((name, person))
 
     def _candidates(self, text: str) -> Iterator[Candidate]:
@@ -238,14 +241,14 @@ class Roster:
             keys = [closed[at : at + size] for at in range(len(closed)) for size in (1, 2)]
             starts |= {e: [] for key in keys for e in self._index.get(key, ()) if e not in starts}
         for entry, positions in starts.items():
+            if len(positions) == 1 and entry not in self._by_one_word:
+                continue
             name, person = self._names[entry]
             close = person in self._close and name is person.name
             if name.is_unspaced:
                 spans = _unspaced_spans(text, name, close)
-            elif close or len(positions) >= min(2, len(name.keys)):
-                spans = _spaced_spans(words, name, positions)
             else:
-                continue
+                spans = _spaced_spans(words, name, positions)
             for span, strength in spans:
                 if name is not person.name and strength >= Strength.WHOLE:
                     yield Candidate(person, span, Strength.SHORT)

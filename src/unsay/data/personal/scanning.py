@@ -4,9 +4,7 @@ Nearly all records are passed over after one look at their skeleton, which is th
 digits without case, accents, spaces or punctuation.
 """
 
-import re
-import string
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -16,11 +14,10 @@ from unsay.core.seeds import stream
 from unsay.core.text import fold
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
-_BATCH = 4096
-_FOREIGN = re.compile(r"[^\x00-\x7f]+")
-_LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
-_MARKS = bytes(code for code in range(128) if not chr(code).isalnum())
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-f]{2})|[nrt])")
+_BATCH = 2**20
+"""Characters."""
+_MOST_RECORDS = 2**13
+_END = "\x1e"
 
 
 class _Letters(dict[int, str]):
@@ -32,30 +29,41 @@ class _Letters(dict[int, str]):
 _LETTERS = _Letters()
 
 
-def _fold_run(run: re.Match[str]) -> str:
-    return run[0].translate(_LETTERS)
-
-
-def _skeleton_bytes(text: str) -> bytes:
-    if not text.isascii():
-        text = _FOREIGN.sub(_fold_run, text)
-    return text.encode().translate(_LOWER, _MARKS)
-
-
 def skeleton(text: str) -> str:
-    return _skeleton_bytes(text).decode()
+    return text.translate(_LETTERS)
 
 
-def _unescaped(escape: re.Match[str]) -> str:
-    code = escape[1] or escape[2]
-    return chr(int(code, 16)) if code else " "
+def _unescaped(text: str) -> str:
+    """Without the escapes of JSON or `repr`, also where a string holds JSON in its turn."""
+    if "\\" not in text:
+        return text
+    text = text.replace("\\\\", "\\")
+    for space in ("\\n", "\\r", "\\t", "\\xa0", "\\xad", "\\u001e", "\\u001E"):
+        text = text.replace(space, " ")
+    halves = text.encode("raw_unicode_escape").decode("raw_unicode_escape", "ignore")
+    return halves.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
 
 
-def _plain(text: str, value: Any) -> str:
-    """Without the escapes of JSON, and of JSON inside a string, as in a tool's arguments."""
-    if "\\u" in text:
-        text = repr(value)
-    return _ESCAPE.sub(_unescaped, text) if "\\" in text else text
+def _codes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+def skeletons(texts: Sequence[str]) -> list[str]:
+    """As `skeleton` of each unescaped text, at a small part of the cost."""
+    # The spaces keep a broken escape from taking the next text's start.
+    text = _unescaped(_END.join([f"{text.replace(_END, ' ')}    " for text in texts]))
+    codes = _codes(text)
+    present = [*range(128), *np.unique(codes[codes > 127]).tolist()]
+    if longer := [code for code in present if len(_LETTERS[code]) > 1]:  # ß is ss.
+        for code in longer:
+            text = text.replace(chr(code), _LETTERS[code])
+            present += map(ord, _LETTERS[code])
+        codes = _codes(text)
+    table = np.zeros(max(present) + 1, np.uint32)
+    table[present] = [ord(_LETTERS[code][:1] or "\0") for code in present]
+    table[ord(_END)] = ord(_END)
+    letters = table.take(codes)
+    return str(letters.compress(letters > 0).tobytes(), "utf-32-le").split(_END)
 
 
 class Reservoir(Generic[Item]):
@@ -89,11 +97,11 @@ def scan(
     """The entries of a `RecordFile` whose skeleton holds one of the clues."""
     import polars as pl
 
-    remaining, patterns = iter(entries), sorted(clues)
-    while batch := list(islice(remaining, _BATCH)):
+    remaining, patterns, size = iter(entries), sorted(clues), 16
+    while batch := list(islice(remaining, size)):
         if sample is not None:
             sample.offer(batch)
-        if patterns:
-            texts = pl.Series([_skeleton_bytes(_plain(entry[2], entry[3])) for entry in batch])
-            hits = texts.cast(pl.String).str.contains_any(patterns)
-            yield from (batch[at] for at in hits.arg_true())
+        texts = [entry[2] for entry in batch]
+        size = min(2 * size, _MOST_RECORDS, 1 + _BATCH * len(texts) // (1 + sum(map(len, texts))))
+        hits = pl.Series(skeletons(texts)).str.contains_any(patterns)
+        yield from (entry for entry, hit in zip(batch, hits.to_list(), strict=True) if hit)

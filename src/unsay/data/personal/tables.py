@@ -38,6 +38,9 @@ class Sheet:
     def entries(self) -> Iterator[Entry]:
         return self.findings.file.entries({self.name})
 
+    def cells(self, entry: Entry) -> Row:
+        return flattened(self.findings.file.record(entry))
+
     def name_in(self, cells: Row) -> Name | None:
         return self.names.name(cells) if self.names else None
 
@@ -51,25 +54,25 @@ class Sheet:
 
     def find_name_columns(self, name: Name) -> None:
         """Under headers that are not known, by where the person's name stands."""
-        rows = (flattened(entry[3]) for entry in scan(self.entries(), name.clues()))
+        rows = map(self.cells, scan(self.entries(), name.clues()))
         self.names = next(filter(None, (NameColumns.by_content(row, name) for row in rows)), None)
 
     def search(self, name: Name, seed: int) -> tuple[list[NamedRow], list[NamedRow]]:
         """The rows whose name fits, and those of the closest namesakes. Draws the sample too."""
         sample = Reservoir[Entry](_SAMPLE, seed)
         fitting, kin = [], dict[str, tuple[Any, ...]]()
-        for _, number, _, record in scan(self.entries(), name.clues() | name.kin_clues(), sample):
-            cells = flattened(record)
+        for entry in scan(self.entries(), name.clues() | name.kin_clues(), sample):
+            number, cells = entry[1], self.cells(entry)
             if (other := self.name_in(cells)) is None or (rank := name.kinship(other)) is None:
                 continue
             if rank == Kinship.SAME_NAME:
                 fitting.append((number, other, cells))
-                self._note_unreadable(number, record)
+                self._note_unreadable(number, self.findings.file.record(entry))
                 continue
             kin.setdefault(other.key, (rank, uniform(seed, other.key), number, other, cells))
             if len(kin) > 20 * NAMESAKES:
                 kin = {k[3].key: k for k in heapq.nsmallest(NAMESAKES, kin.values())}
-        drawn = [(number, flattened(record)) for _, number, _, record in sample.items]
+        drawn = [(entry[1], self.cells(entry)) for entry in sample.items]
         rows = [cells for _, cells in drawn] + [cells for _, _, cells in fitting]
         self.columns = Columns(self.names, rows)
         self.sample = [self.row(n, o, cells) for n, cells in drawn if (o := self.name_in(cells))]
@@ -175,10 +178,10 @@ class TableSearch:
         taken = {(r.file, r.position): p for p, rows in self._rows_of.items() for r in rows}
         doubtful = {(row.file, row.position) for row in self._doubtful}
         findings = sheet.findings
-        for _, number, _, record in scan(sheet.entries(), clues - {""}):
-            cells, position = flattened(record), (sheet.name, number)
+        for entry in scan(sheet.entries(), clues - {""}):
+            cells, position = sheet.cells(entry), entry[:2]
             name = sheet.name_in(cells)
-            row = sheet.row(number, name or self.person.name, cells)
+            row = sheet.row(entry[1], name or self.person.name, cells)
             owner = taken.get((row.file, position)) or (
                 self._named(row) if name else self._joined(row)
             )
@@ -268,5 +271,5 @@ class TableSearch:
 
     def all_names(self) -> Iterator[str]:
         for sheet in (sheet for sheet in self.sheets if sheet.names):
-            names = (sheet.name_in(flattened(entry[3])) for entry in sheet.entries())
+            names = (sheet.name_in(sheet.cells(entry)) for entry in sheet.entries())
             yield from (name.text for name in names if name)

@@ -44,6 +44,7 @@ class TrainingSearch:
         """Each distinct record that was kept, and the sets and rows in which it stands."""
         self.records: list[Attribution] = []
         self._names = NameDiscovery(self.person)
+        self._roster = self._new_roster()
         self._searched: set[str] = set()
         self._labels = {
             detail.field: detail.label
@@ -52,12 +53,11 @@ class TrainingSearch:
             if detail.field
         }
 
-    @property
-    def _close(self) -> list[Person]:
-        return [self.person, *self.namesakes]
-
     def _attributor(self) -> Attributor:
-        return Attributor(self._close, [*self.sharers, *self.sample, *self.unlisted])
+        return Attributor(self._roster, self.person, [*self.others, *self.unlisted])
+
+    def _new_roster(self) -> Roster:
+        return Roster([self.person, *self.namesakes], [*self.others, *self.unlisted])
 
     def attribute(self) -> None:
         self.records = list(map(self._attributor().attribute, self.copies))
@@ -100,26 +100,25 @@ class TrainingSearch:
                 sample = Reservoir[Entry](_SAMPLE, self._seed)
                 matches = scan(findings.file.entries(sheets), clues, sample if sampling else None)
                 wanted = []
-                for sheet, row, _, value in matches:
-                    conversation = read_conversation(value)
+                for entry in matches:
+                    conversation = read_conversation(findings.file.record(entry))
                     record = attributor.attribute(conversation)
                     if self.person not in (*record.people, *record.doubtful):
                         about = next((p for p in record.people if p in others), None)
                         kept[about] += 1
                         if kept[about] > (_RECORDS_PER_PERSON if about else _UNKNOWN_RECORDS):
                             continue
-                    wanted.append((conversation, (sheet, row)))
-                drawn = [(read_conversation(value), (s, row)) for s, row, _, value in sample.items]
+                    wanted.append((conversation, entry[:2]))
+                drawn = [(read_conversation(findings.file.record(e)), e[:2]) for e in sample.items]
                 for conversation, position in chain(drawn, wanted):
                     self.copies[conversation][number, position] = None
                 advance(1)
 
     def _discover_names(self) -> None:
         for _ in range(_NAMING_ROUNDS):
-            attributor = self._attributor()
-            self.records = list(map(attributor.attribute, self.copies))
+            self.attribute()
             known = [p.name.text for p in (self.person, *self.others, *self.unlisted)]
-            if not (people := self._names.new_people(self.records, attributor.roster, known)):
+            if not (people := self._names.new_people(self.records, self._roster, known)):
                 return
             self.unlisted += people
             ranks = {person: self.person.name.kinship(person.name) for person in people}
@@ -127,6 +126,7 @@ class TrainingSearch:
             self.namesakes += kin
             self.namesakes.sort(key=lambda other: self.person.name.kinship(other.name) or 0)
             del self.namesakes[NAMESAKES + len(self._tables.homonyms) :]
+            self._roster = self._new_roster()
         self.attribute()
 
     def _usable(self, people: Sequence[Person]) -> Iterator[Person]:
