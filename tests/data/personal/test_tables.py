@@ -229,3 +229,8 @@ def test_a_column_called_chat_makes_no_training_set(tmp_path):
 def test_a_birth_date_that_became_a_serial_number_is_said(tmp_path):
     dossier = find("Léa Fontaine", write_rows(tmp_path, [LEA | {"born": "30748"}]))
     assert "format it as a date" in dossier.left_out["born"]
+
+
+def test_a_further_identifier_that_is_nowhere_is_said(tmp_path):
+    dossier = find("Léa Fontaine <lea.f@example.org> <ORD-55501>", write_rows(tmp_path))
+    assert "The value <•••01> is in none of the person's records." in dossier.notes

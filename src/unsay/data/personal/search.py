@@ -19,7 +19,7 @@ from unsay.data.personal.names import Name
 from unsay.data.personal.people import Exchange, Person
 from unsay.data.personal.tables import Sheet, TableSearch
 from unsay.data.personal.training import TrainingSearch
-from unsay.data.personal.values import typed_values
+from unsay.data.personal.values import masked, typed_values, value_key
 from unsay.data.table import gc_disabled
 from unsay.settings import Settings
 
@@ -67,6 +67,10 @@ def find_person(
     notes = [note for findings in files for note in findings.file.notes]
     notes += _notes(files, wanted.name, subject, contradicted, silent)
     notes += [f"{note}." for note in tables.unread()]
+    keys = {detail.key for detail in subject.details}
+    for value in wanted.identifiers:
+        if value_key(value) not in keys and not any(row.holds(value) for row in tables.rows):
+            notes.append(f"The value <{masked(value)}> is in none of the person's records.")
     if left_out := tables.left_out():
         columns = ", ".join(f"{label} ({reason})" for label, reason in left_out.items())
         notes.append(f"Columns left out: {columns}.")
