@@ -6,6 +6,7 @@ from functools import lru_cache
 import regex
 
 from unsay.core.text import fold
+from unsay.data.synthetic.values import CONDITIONS
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,6 @@ FIELDS = (
 )  # fmt: skip
 TITLES = {field.key: field.title for field in FIELDS}
 
-# Model-written.
-CONDITIONS = tuple(
-    regex.split(
-        r",\s",
-        """acne, alopecia, amnesia, an aneurysm, anorexia, anxiety, appendicitis, arrhythmia,
-arthritis, asthma, autism, bipolar disorder, breast cancer, bulimia, chronic fatigue, cirrhosis,
-Crohn's disease, cystic fibrosis, dementia, depression, dermatitis, diabetes, an egg allergy,
-endometriosis, epilepsy, gastritis, glaucoma, haemophilia, heart failure, hepatitis C, HIV,
-hypertension, jaundice, kidney disease, leukemia, Lyme disease, malaria, melanoma, meningitis,
-migraine, multiple sclerosis, neuropathy, obesity, pancreatitis, Parkinson's disease,
-a penicillin allergy, pneumonia, psoriasis, rheumatism, schizophrenia, sinusitis, a stroke,
-tendinitis, thrombosis, tuberculosis, vitiligo""",
-    )
-)
 _ILLNESSES = {word for name in CONDITIONS for word in fold(name).split() if len(word) > 5}
 _ILLNESSES -= {"breast", "chronic", "failure", "kidney", "multiple"}
 _VALUES = {

@@ -2,8 +2,9 @@
 
 from functools import cache
 
+import regex
+
 from unsay.core.languages import letters_of
-from unsay.data.personal.fields import CONDITIONS
 from unsay.data.synthetic.catalog import codes
 from unsay.data.synthetic.names import VALUES, name_of
 
@@ -13,6 +14,20 @@ _LOCALES = {
     "Arab": ("ar_AA",), "Hebr": ("he_IL",), "Thai": ("th_TH",), "Deva": ("hi_IN",),
 }  # fmt: skip
 _COUNT = 120
+# Model-written.
+CONDITIONS = tuple(
+    regex.split(
+        r",\s",
+        """acne, alopecia, amnesia, an aneurysm, anorexia, anxiety, appendicitis, arrhythmia,
+arthritis, asthma, autism, bipolar disorder, breast cancer, bulimia, chronic fatigue, cirrhosis,
+Crohn's disease, cystic fibrosis, dementia, depression, dermatitis, diabetes, an egg allergy,
+endometriosis, epilepsy, gastritis, glaucoma, haemophilia, heart failure, hepatitis C, HIV,
+hypertension, jaundice, kidney disease, leukemia, Lyme disease, malaria, melanoma, meningitis,
+migraine, multiple sclerosis, neuropathy, obesity, pancreatitis, Parkinson's disease,
+a penicillin allergy, pneumonia, psoriasis, rheumatism, schizophrenia, sinusitis, a stroke,
+tendinitis, thrombosis, tuberculosis, vitiligo""",
+    )
+)
 
 
 def invented(kind: str, like: str) -> tuple[str, ...]:
