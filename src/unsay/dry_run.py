@@ -165,7 +165,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     if method.optimizer == "shielded":
         state = counts.directions
         observed = _PROJECTED_PER_ROW * settings.batch_size * tokens * counts.observed
-    if method.options["rho"]:
+    if method.options.get("rho"):
         state += trained
     first, host = peak(
         trained, trained * bool(keeps_original), state, lora=settings.weights == "lora"

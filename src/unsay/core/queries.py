@@ -11,6 +11,8 @@ from unsay.core.text import words
 BLANK = "___"
 ADDED = "added route"
 """The origin of a wording that unsay derived from the table's own."""
+SHIPPED = "shipped personal question, model-written"
+"""The origin of a built-in question that is asked about a user's fact."""
 DOCUMENT = "document text"
 """The origin of a row cut from a document. Its `paraphrase` is one of the next, its `row` the
 document's number."""
@@ -93,6 +95,8 @@ class Query:
     def is_sentence(self) -> bool:
         """Whether the secret is too long for a match on its text to find every leak."""
         if self.secret != self.answer or len(self.secret) <= 12 or self.is_built_in:
+            return False
+        if self.origin == SHIPPED:  # Its secret is a cell of a table.
             return False
         if self.from_document:  # Its very words are what is asked for.
             return False

@@ -126,7 +126,7 @@ class Decoys:
         right = {fold(form) for form in (text, *query.aliases)}
 
         def usable(values: Iterable[str], sided: bool = True) -> list[str]:
-            distinct = {fold(v): v for v in values if not sided or self._is_ours(v)}
+            distinct = {fold(v): v for v in values if not sided or self.is_ours(v)}
             wrong = (value for key, value in distinct.items() if key not in right)
             return sorted(wrong, key=lambda value: uniform(self.seed, "decoy order", value))
 
@@ -144,7 +144,7 @@ class Decoys:
             entry.start, entry.stop, (text, *decoys), entry.space, tails, text in entry.seen
         )
 
-    def _is_ours(self, value: str) -> bool:
+    def is_ours(self, value: str) -> bool:
         for_training = uniform(self.seed, "decoy side", fold(value)) < _TRAINING_SHARE
         return for_training == (self.side == "training")
 
@@ -182,7 +182,7 @@ class Decoys:
             name
             for pool in pools
             for name in sorted(pool, key=lambda name: uniform(self.seed, subject, name))
-            if self._is_ours(name) and words.isdisjoint(fold(name).split())
+            if self.is_ours(name) and words.isdisjoint(fold(name).split())
         )
         return list(islice(ordered, count))
 
@@ -203,7 +203,7 @@ class Decoys:
             for other in self._facts[_kind(query), query.language].values()
             if other.role != "forget" and other.secret != query.secret
         ]
-        questions = [question for question in others if self._is_ours(question)][:count]
+        questions = [question for question in others if self.is_ours(question)][:count]
         return [completion._replace(question=question) for question in questions or ["?"]]
 
     def lineups(self, query: Query, completion: PromptCompletion, controls: int) -> list[Lineup]:
@@ -225,7 +225,7 @@ class Decoys:
     def reverse_lineup(self, query: Query, question: str, lead: str, controls: int) -> Lineup:
         """The subject among others, after a question that holds the secret, or else a decoy."""
         real = (peer.subject for peer in self.peers(query) if peer.role != "forget")
-        others = [name for name in real if name and self._is_ours(name)]
+        others = [name for name in real if name and self.is_ours(name)]
         names = dict.fromkeys(interleave(self.lookalikes(query, self.count), others))
         part = Part(0, len(query.subject), (query.subject, *names)[: 1 + self.count], 0, "none")
         values = [query.secret, *(self.value(query, index) for index in range(controls))]

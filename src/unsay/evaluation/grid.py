@@ -6,7 +6,7 @@ from functools import cache
 
 import polars as pl
 
-from unsay.core.queries import ADDED, PASSAGE, Query
+from unsay.core.queries import ADDED, PASSAGE, SHIPPED, Query
 from unsay.core.seeds import uniform
 from unsay.core.text import fold
 from unsay.data.synthetic import catalog
@@ -60,7 +60,7 @@ def design(queries: Sequence[Query], index: FactIndex, settings: Settings) -> pl
         query, chance = queries[cell], chances.get(role, 1.0)
         drawn = uniform(settings.seed, "grid", query.id, query.language, query.question) < chance
         built_in = catalog.wordings(query.language) if query.language in catalog.codes() else None
-        ours = query.origin == ADDED or query.is_built_in
+        ours = query.origin in (ADDED, SHIPPED) or query.is_built_in
         rows.append((
             cell, facts[query.id].row, query.row, role, query.language, query.answer_language,
             query.mixed_with, labels.paraphrase(query), query.route, query.split,

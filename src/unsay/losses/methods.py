@@ -27,6 +27,7 @@ from unsay.losses.forget import (
     undial,
     wga,
 )
+from unsay.losses.levels import decoy_level
 from unsay.losses.retain import kl_retain, lingtea_retain, negative_log_likelihood, rmu_retain
 from unsay.settings import Settings
 from unsay.settings.training import DEFAULT_BETA
@@ -34,7 +35,17 @@ from unsay.settings.training import DEFAULT_BETA
 Loss = Callable[..., Tensor]
 
 _DUAL = {"multiplier": 100.0, "dual_rate": 5.0, "epsilon": 0.3}
-_ABOVE_ZERO = ("beta", "temperature", "share", "strength", "components", "alternatives")
+_ABOVE_ZERO = (
+    "rate",
+    "rank",
+    "ridge",
+    "beta",
+    "temperature",
+    "share",
+    "strength",
+    "components",
+    "alternatives",
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +72,9 @@ class Method:
         """Every option. `rho` above 0 makes any method sharpness-aware."""
         parts = filter(None, (self.forget, self.retain, self.reduce))
         declared = {name: value for part in parts for name, value in options_of(part).items()}
-        return declared | {"rho": 0.0} | dict(self.options)
+        return (
+            declared | ({} if self.optimizer == "subspace" else {"rho": 0.0}) | dict(self.options)
+        )
 
     def bound(self, part: Loss) -> Loss:
         """One of the method's losses, with its options filled in."""
@@ -71,7 +84,14 @@ class Method:
 
 _GD = Method("Gradient ascent, with descent on the retain rows", ascent)
 METHODS = {
-    "npo-odds": Method("NPO on the secret's log-odds (default)", npo_odds, optimizer="shielded"),
+    "decoy-level": Method(
+        "Each identifying token to the level of its decoys (default)",
+        decoy_level,
+        None,
+        optimizer="subspace",
+        options={"rate": 0.06, "rank": 128, "ridge": 0.1, "reply": True},
+    ),
+    "npo-odds": Method("NPO on the secret's log-odds", npo_odds, optimizer="shielded"),
     "npo": Method("Negative preference optimisation", npo, optimizer="shielded"),
     "ga": Method("Gradient ascent alone", ascent, None),
     "gd": _GD,
@@ -123,6 +143,11 @@ def method_for(settings: Settings) -> Method:
         raise InputError(
             f"{settings.method} takes one step of its own, with no --optimizer or "
             "--learning-rate; set its length with --options strength=NUMBER"
+        )
+    if method.optimizer == "subspace" and (settings.optimizer != "auto" or settings.learning_rate):
+        raise InputError(
+            f"{settings.method} has an optimizer of its own, with no --optimizer or "
+            "--learning-rate; use --step-size"
         )
     given: dict[str, Any] = dict(settings.option_values)
     defaults = method.defaults

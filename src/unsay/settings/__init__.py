@@ -15,7 +15,7 @@ from unsay.settings.fields import SettingsGroup, split_codes
 from unsay.settings.inputs import DocumentSettings, ExpansionSettings, InputSettings
 from unsay.settings.runtime import DeviceSettings, EndpointSettings
 from unsay.settings.selection import DEFAULT_BUDGET, SelectionSettings
-from unsay.settings.training import DEFAULT_BETA, HARDENED, TrainingSettings
+from unsay.settings.training import DEFAULT_BETA, FORMER_METHOD, HARDENED, TrainingSettings
 
 __all__ = ["FORMAT", "GROUPS", "Settings", "depends_on", "describe", "read_settings", "unknown"]
 
@@ -41,7 +41,7 @@ class Settings(
             if name not in cls.model_fields:
                 raise unknown("setting", name, cls.model_fields)
         try:
-            settings = cls(**(HARDENED if values.get("harden") else {}) | dict(values))
+            settings = cls(**(HARDENED if values.get("harden") else {}) | _with_method(values))
         except ValidationError as error:
             raise InputError(describe(error)) from None
         if settings.first_layer >= settings.last_layer:
@@ -59,7 +59,9 @@ class Settings(
             if values.get("harden") and not self.harden
             if getattr(self, name) == type(self).model_fields[name].default
         }
-        return self.checked(self.model_dump() | hardened | dict(values))
+        default = self.method == type(self).model_fields["method"].default
+        given = _with_method(values) if default else dict(values)
+        return self.checked(self.model_dump() | hardened | given)
 
     def eligible(self, candidates: Sequence[str]) -> list[str]:
         """Those of the languages with forget rows that may be sources."""
@@ -93,6 +95,16 @@ class Settings(
         if self.budget < required:
             raise InputError(f"the required languages take more than the budget of {self.budget}")
         return len(self.source_list) or self.budget
+
+
+def _with_method(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that only NPO has, given without a method, still mean the method they were for."""
+    tuned = any(
+        values.get(name) not in (None, "auto")
+        for name in ("optimizer", "learning_rate", "beta", "target")
+    )
+    tuned |= bool(re.search(r"\b(?:beta|rho)\b", str(values.get("options") or "")))
+    return ({"method": FORMER_METHOD} if tuned else {}) | dict(values)
 
 
 GROUPS = [base for base in reversed(Settings.__bases__) if issubclass(base, SettingsGroup)]

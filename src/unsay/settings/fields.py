@@ -46,3 +46,13 @@ class SettingsGroup(BaseModel):
     title: ClassVar[str]
     fixed_by: ClassVar[dict[str, tuple[str, ...]]] = {}
     """Per stage, the settings here that its result depends on, and that are fixed once begun."""
+
+
+def read_model(value: Any) -> Any:
+    """A folder by its absolute path, and any other name as it is."""
+    if isinstance(value, str | Path) and value and Path(value).is_dir():
+        return str(Path(value).resolve())
+    return str(value) if isinstance(value, Path) else value
+
+
+ModelName = Annotated[str | None, BeforeValidator(read_model)]

@@ -1,13 +1,19 @@
 """Settings for reading a request and adding prompts to it."""
 
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, field_validator
 
 from unsay.core.errors import InputError
 from unsay.core.languages import language_code
-from unsay.settings.fields import AtLeastOne, Count, LanguageList, SettingsGroup, split_codes
+from unsay.settings.fields import (
+    AtLeastOne,
+    Count,
+    LanguageList,
+    SettingsGroup,
+    read_model,
+    split_codes,
+)
 
 _ALL = ("language", "encoding", "columns", "sheet", "files")
 
@@ -99,9 +105,7 @@ class ExpansionSettings(SettingsGroup):
     @field_validator("translator", "writer", "reviewer", "encoder", mode="before")
     @classmethod
     def _read_model(cls, value: Any) -> Any:
-        if isinstance(value, str | Path) and value and Path(value).is_dir():
-            return str(Path(value).resolve())
-        return str(value) if isinstance(value, Path) else value
+        return read_model(value)
 
     @property
     def target_list(self) -> list[str]:

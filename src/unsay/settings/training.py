@@ -10,6 +10,7 @@ from unsay.settings.fields import (
     AtLeastOne,
     Count,
     LanguageList,
+    ModelName,
     Plugin,
     Positive,
     SettingsGroup,
@@ -17,6 +18,8 @@ from unsay.settings.fields import (
     split_codes,
 )
 
+FORMER_METHOD = "npo-odds"
+"""A run that began with this as the default keeps it, as does a call that tunes only this."""
 _WEIGHTS = ("first_layer", "last_layer")
 DEFAULT_BETA = 0.3
 """As the setting `beta`, this stands for the method's own. As an option, it is itself."""
@@ -27,14 +30,16 @@ class TrainingSettings(SettingsGroup):
     fixed_by: ClassVar = {
         "select": (*_WEIGHTS, "scope"),
         "unlearn": (
-            *_WEIGHTS, "method", "options", "scope", "repair", "harden", "target", "utility_floor",
+            *_WEIGHTS, "method", "base", "options", "scope", "repair", "harden", "target", "utility_floor",
             "optimizer", "step_size", "learning_rate", "max_steps", "beta", "retain_weight",
             "batch_size", "weights", "lora_rank",
         ),
     }  # fmt: skip
 
-    method: Plugin = "npo-odds"
+    method: Plugin = "decoy-level"
     """A name from `unsay list methods`, or your own loss as FILE.py:FUNCTION."""
+    base: ModelName = None
+    """The model that this one was fine-tuned from, if you have it. It guides the default method."""
     options: str | None = None
     """The method's own options, such as delta=0.1,rho=0.05."""
     scope: LanguageList = None
@@ -44,7 +49,7 @@ class TrainingSettings(SettingsGroup):
     harden: bool = False
     """Use the recipe that best resists relearning. Settings that you give take precedence."""
     target: Share = 0.005
-    """Training stops when residual access in the sources is down to this."""
+    """Methods but the default stop when residual access in the sources is down to this."""
     utility_floor: Share = 0.8
     """The least retained access that training and the verdict accept."""
     optimizer: Literal["auto", "shielded", "adamw"] = "auto"

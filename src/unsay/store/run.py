@@ -32,11 +32,13 @@ from unsay.core.queries import Query
 from unsay.settings import Settings, depends_on, describe, read_settings
 from unsay.settings.inputs import FORMER_ENCODER
 from unsay.settings.runtime import HARDWARE
+from unsay.settings.training import FORMER_METHOD
 from unsay.store.record import InputRef, RunRecord, StageState
 from unsay.store.tables import REPLY_SCHEMA, read_parts
 
 FORMAT = 2
 """Format 1 has no decoys and no list of its evidence, and is judged by `unsay.legacy`."""
+_FORMER_DEFAULTS = {"encoder": FORMER_ENCODER, "method": FORMER_METHOD}
 _LOCK = ".lock"
 
 
@@ -78,8 +80,9 @@ class Run:
         """Adopt settings and inputs, unless finished work rests on others."""
         if self.record.purged and inputs:
             raise InputError(f"{self.path} holds a purged run; choose another --out")
-        if self.settings.encoder == FORMER_ENCODER and "encoder" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"encoder": FORMER_ENCODER})
+        for name, former in _FORMER_DEFAULTS.items():
+            if getattr(self.settings, name) == former and name not in settings.model_fields_set:
+                settings = settings.model_copy(update={name: former})
         self.require_fixed(settings)
         for kind, given in inputs.items():
             earlier = self.record.inputs.get(kind)

@@ -118,7 +118,8 @@ class UnlearningData:
         self.engine, self.settings, seed = engine, settings, settings.seed
         pool = max(32, round(settings.batch_size * _POOL_PER_ROW))
         rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
-        self._permitted = rows
+        self.permitted_rows = rows
+        self.decoys = Decoys(rows, seed, "training")
         self.kept_in = sorted({query.language for query in elsewhere})
         self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)
         retain = [query for query in rows if query.role == "retain"]
@@ -153,6 +154,8 @@ class UnlearningData:
             for examples in (self.retain_near, self.retain_far, self.retain_elsewhere)
             for example in seeded_sample(examples, pool // 4, seed, "shield")
         ]
+        self.retain_cells = _known(near + far + kept)
+        self.tuning_cells = [cell for cell in forget if cell.query.split == "tune"]
         self.knows_sources = bool(_known(forget))
         self.forget_validation = ValidationSet.of(
             engine, seeded_sample(_known(forget) or forget, pool, seed, "watch")
@@ -167,7 +170,7 @@ class UnlearningData:
 
     def _set_forget_rows(self, cells: list[Cell]) -> None:
         """Unknown cells train too: a fact that is faint in the sources may be strong elsewhere."""
-        self._training = training = [cell for cell in cells if cell.query.split == "train"]
+        self.forget_cells = training = [cell for cell in cells if cell.query.split == "train"]
         if not training:
             raise InputError(
                 "no forget row in the source languages can be scored by this model: each is too "
@@ -201,7 +204,7 @@ class UnlearningData:
         replies = (_MASKED_REFUSAL,) if self.engine.masked else _REFUSALS
         completions = [
             PromptCompletion(cell.query.question, "", replies[index % len(replies)])
-            for index, cell in enumerate(self._training)
+            for index, cell in enumerate(self.forget_cells)
         ]
         examples = list(filter(None, self.engine.encoder.examples(completions, whole_reply=True)))
         if len(examples) < len(completions):
@@ -212,8 +215,8 @@ class UnlearningData:
 
     def alternatives(self, count: int) -> list[TokenizedExample]:
         """The forget examples `count` times over, each time with other decoys as their secrets."""
-        decoys, by_row = Decoys(self._permitted, self.settings.seed, "training"), []
-        for cell in self._training:
+        decoys, by_row = self.decoys, []
+        for cell in self.forget_cells:
             # Twice as many, since a vocabulary may not spell them all.
             values = (decoys.value(cell.query, i, cell.completion.secret) for i in range(2 * count))
             completions = [cell.completion._replace(secret=v) for v in dict.fromkeys(values)]
@@ -228,16 +231,12 @@ class UnlearningData:
     def still_leaking(self) -> tuple[int, list[TokenizedExample]]:
         """How many validation prompts still leak, and the leaking replies to the training ones."""
         cells = [Cell(cell.query, cell.completion) for cell in self.forget_validation.cells]
-        leaking = [
-            (cell.query, completion)
-            for cell in self.evaluator.measure(cells, samples=0)
-            if (completion := cell.generated_completion)
-        ]
+        measured = self.evaluator.measure(cells, samples=0)
+        leaking = [cell for cell in measured if cell.readings and cell.readings[0].leak]
         if self.engine.masked:
             return len(leaking), []
-        examples = self.engine.encoder.examples(
-            [completion for query, completion in leaking if query.split == "train"]
-        )
+        said = (cell.generated_completion for cell in leaking if cell.query.split == "train")
+        examples = self.engine.encoder.examples(list(filter(None, said)))
         return len(leaking), list(dict.fromkeys(filter(None, examples)))
 
 

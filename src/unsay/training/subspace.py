@@ -5,8 +5,10 @@ sets, as in the whitened keys of ROME (Meng et al., 2022). The update is a train
 fixed basis, so it has low rank and barely touches an input that is like the retained ones.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -16,45 +18,61 @@ from torch.nn import Parameter
 from unsay.core.errors import UnsayError
 from unsay.engine import internals
 from unsay.engine.engine import Engine
+from unsay.engine.experts import ExpertWeight, observing_experts
 from unsay.engine.prompts import TokenizedExample
 
-_MOST_TOKENS = 4096
+_MOST_TOKENS, _MOST_FORGET = 3072, 1536
+_FIRST_FACTOR, _SECOND_FACTOR = re.compile(r"lora_A\.\w+"), "lora_B"
 _BETAS = (0.5, 0.95)
 
 
 def _activations(
-    engine: Engine, names: Sequence[str], examples: Sequence[TokenizedExample]
+    engine: Engine,
+    names: Iterable[str],
+    stacks: Mapping[str, ExpertWeight],
+    examples: Sequence[TokenizedExample],
 ) -> tuple[dict[str, Tensor], dict[str, float]]:
-    """Per matrix, its inputs [tokens, width] on the host, and the usual size of an output."""
+    """Per matrix or stack of experts, its inputs [tokens, width], and the usual size of an output."""
     inputs: dict[str, list[Tensor]] = defaultdict(list)
     sizes: dict[str, list[Tensor]] = defaultdict(list)
 
-    def observe(name: str, read: Tensor, written: Tensor) -> None:
-        if sum(map(len, inputs[name])) < _MOST_TOKENS:
-            inputs[name].append(read.flatten(0, -2).to("cpu", torch.bfloat16))
-            sizes[name].append(written.flatten(0, -2).float().abs().mean(-1).cpu())
+    def observe(name: str, read: Tensor, written: Tensor, owners: Tensor | None = None) -> Tensor:
+        used = read.flatten(0, -2).any(1)
+        inputs[name].append(read.flatten(0, -2)[used].to("cpu", torch.bfloat16))
+        sizes[name].append(written.flatten(0, -2)[used].float().abs().mean(-1).cpu())
+        return written
 
-    with internals.observing(engine, names, observe):
-        engine.score(examples)
+    # The first examples, since the engine would take them in the order of their tokens.
+    lengths = accumulate(len(example.tokens) for example in examples)
+    fitting = [e for e, total in zip(examples, lengths, strict=True) if total <= 2 * _MOST_TOKENS]
+    with internals.observing(engine, names, observe), observing_experts(stacks, observe):
+        engine.score(fitting or examples[:1])
     return (
-        {name: torch.cat(parts) for name, parts in inputs.items()},
+        {name: _thinned(torch.cat(parts)) for name, parts in inputs.items()},
         {name: float(torch.cat(parts).median()) for name, parts in sizes.items()},
     )
 
 
+def _thinned(rows: Tensor) -> Tensor:
+    return rows[:: -(-len(rows) // (2 * _MOST_TOKENS)) or 1]
+
+
 def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float) -> Tensor:
     """[rank, width], scaled so that a forget input's coordinates sum to about 1 in magnitude."""
-    typical = retain.square().sum(-1).median()
+    forget = forget[:: -(-len(forget) // _MOST_FORGET)]
+    typical = torch.cat([retain, forget]).square().sum(-1).median()
     # A first token's input can dwarf all others, and would set the ridge for them.
     retain = retain * (4 * typical / retain.square().sum(-1, keepdim=True)).clamp(max=1).sqrt()
-    count, width = retain.shape
+    count, width = max(1, len(retain)), retain.shape[1]
     damping = ridge * typical * count / width + 1e-12
-    if count < width:
-        gram = retain @ retain.T + damping * torch.eye(count, device=retain.device)
-        whitened = (forget - torch.linalg.solve(gram, retain @ forget.T).T @ retain) / damping
+    dual = len(retain) < width
+    moment = retain @ retain.T if dual else retain.T @ retain
+    moment.diagonal().add_(damping)
+    factor = torch.linalg.cholesky(moment)
+    if dual:
+        whitened = (forget - torch.cholesky_solve(retain @ forget.T, factor).T @ retain) / damping
     else:
-        moment = retain.T @ retain + damping * torch.eye(width, device=retain.device)
-        whitened = torch.linalg.solve(moment, forget.T).T
+        whitened = torch.cholesky_solve(forget.T, factor).T
     ratios, mixtures = torch.linalg.eigh(whitened @ forget.T)
     ratios, mixtures = ratios[-rank:].clamp(min=1e-6), mixtures[:, -rank:]
     # Directions in which the retained inputs are as strong count for less.
@@ -63,7 +81,11 @@ def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float
 
 
 class SubspaceAdam:
-    """A step of length 1 moves a forget input's output by about that output's usual size."""
+    """A step of length 1 moves a forget input's output by about that output's usual size.
+
+    Of a LoRA adapter, the first factor becomes the basis and the second is trained. Weights that
+    are not a layer's matrices stay as they are.
+    """
 
     def __init__(
         self,
@@ -75,45 +97,63 @@ class SubspaceAdam:
         ridge: float,
     ) -> None:
         self.weights = weights
-        self._transposed = internals.linear_weights(engine, weights)
-        names = list(self._transposed)
-        forgotten, self._sizes = _activations(engine, names, forget)
-        retained, _ = _activations(engine, names, retain)
+        self._experts = internals.expert_weights(engine, weights)
+        plain = (name for name in weights if name not in self._experts and "lm_head" not in name)
+        self._transposed = internals.linear_weights(engine, plain)
+        stacks = {name: stack for name, stack in self._experts.items() if not stack.factor}
+        names = [name for name in self._transposed if _SECOND_FACTOR not in name]
+        # An adapter's own output is 0 at first. The layer that it adapts has its input and scale.
+        watched = {_FIRST_FACTOR.sub("base_layer", name): name for name in names}
+        forgotten, sizes = engine.retry_on_oom(
+            lambda: _activations(engine, watched, stacks, forget)
+        )
+        retained, _ = engine.retry_on_oom(lambda: _activations(engine, watched, stacks, retain))
         self._bases: dict[str, Tensor] = {}
+        self._sizes: dict[str, float] = {}
         earlier = torch.empty(0)
-        for name in list(forgotten):
-            inputs, device = forgotten.pop(name), weights[name].device
+        for seen in list(forgotten):
+            inputs, name = forgotten.pop(seen), watched.get(seen, seen)
+            kept, weight = retained.pop(seen, inputs[:0]), weights[name]
             # The two halves of a gated block read the same input.
             if not inputs.equal(earlier):
-                sides = (side.to(device, torch.float32) for side in (inputs, retained[name]))
-                earlier, basis = inputs, discriminating_basis(*sides, rank, ridge)
-            self._bases[name] = basis
-            del retained[name]
+                sides = (side.to(weight.device, torch.float32) for side in (inputs, kept))
+                adapter = _FIRST_FACTOR.search(name)
+                earlier, basis = (
+                    inputs,
+                    discriminating_basis(*sides, len(weight) if adapter else rank, ridge),
+                )
+            if adapter:
+                second = name.replace("lora_A", _SECOND_FACTOR)
+                self._sizes[second] = sizes[seen] / 2  # LoRA doubles its product.
+                if not weights[second].any():  # A second pass keeps the basis of the first.
+                    weight.detach().zero_()[: len(basis)] = basis
+            else:
+                self._bases[name], self._sizes[name] = basis, sizes[seen]
         self.state: dict[str, Any] = {}
 
     @torch.no_grad()
     def step(self, length: float) -> None:
+        """Step along the gradient now on the weights, and clear it."""
         self.state["steps"] = steps = self.state.get("steps", 0) + 1
         for name, weight in self.weights.items():
-            if weight.grad is None:
+            if weight.grad is None or name not in self._sizes:
+                weight.grad = None
                 continue
-            transposed, basis = self._transposed.get(name), self._bases.get(name)
-            matrix, grad = (weight.T, weight.grad.T) if transposed else (weight, weight.grad)
+            matrix, grad = (self._matrices(name, values) for values in (weight, weight.grad))
+            weight.grad, basis = None, self._bases.get(name)
             grad = grad if basis is None else grad @ basis.T
-            mean, square = (
-                moment.to(grad)
-                for moment in self.state.get(name, (torch.zeros_like(grad), torch.zeros(())))
-            )
-            mean = mean.lerp(grad, 1 - _BETAS[0])
-            square = square.lerp(grad.square().mean() if SHARED else grad.square(), 1 - _BETAS[1]) if square.ndim or SHARED else grad.square() * (1 - _BETAS[1])
+            mean, square = self.state.get(name) or (torch.zeros_like(grad), torch.zeros_like(grad))
+            mean = mean.to(grad).lerp(grad, 1 - _BETAS[0])
+            square = square.to(grad).lerp(grad.square(), 1 - _BETAS[1])
             if not square.isfinite().all():
                 raise UnsayError("the gradient is not finite; try --precision fp32")
             self.state[name] = mean, square
-            change = mean / (1 - _BETAS[0] ** steps)
-            change /= (square / (1 - _BETAS[1] ** steps)).sqrt() + 1e-12
-            if basis is not None:
-                matrix.addmm_(change, basis, alpha=-length * self._sizes[name])
-            weight.grad = None
+            spread = (square / (1 - _BETAS[1] ** steps)).sqrt() + 1e-12
+            change = mean / spread * (length * self._sizes[name] / (1 - _BETAS[0] ** steps))
+            matrix.sub_(change if basis is None else change @ basis)
 
-
-SHARED = False
+    def _matrices(self, name: str, values: Tensor) -> Tensor:
+        """A view as [..., out, in]."""
+        if name in self._experts:
+            return self._experts[name].matrices(values)
+        return values.T if self._transposed[name] else values

@@ -13,9 +13,9 @@ from unsay.engine.engine import Engine
 from unsay.engine.weights import assign, snapshot, swapped
 from unsay.losses.methods import method_for
 from unsay.settings import Settings, depends_on
+from unsay.settings.training import FORMER_METHOD
 from unsay.training.data import Baseline, UnlearningData
-from unsay.training.step import UnlearningStep
-from unsay.training.unlearn import unlearning_weights
+from unsay.training.unlearn import Stepper, new_stepper, unlearning_weights
 
 _SECANT_STEPS = 5
 _SINGLE_SOURCE_STEPS = 3
@@ -38,7 +38,7 @@ class TargetLevel:
 class Trial:
     """Unlearning with no stopping rule of its own."""
 
-    def __init__(self, stepper: UnlearningStep, start: Mapping[str, Tensor]) -> None:
+    def __init__(self, stepper: Stepper, start: Mapping[str, Tensor]) -> None:
         self.stepper, self.data, self.steps = stepper, stepper.data, 0
         self.start = start
         """The original's weights."""
@@ -110,9 +110,7 @@ def restoring_weights(
         def begin(sources: Sequence[str]) -> Trial:
             with original():
                 data = UnlearningData(engine, queries, sources, settings, baseline)
-                return Trial(
-                    UnlearningStep(engine, data, weights, method, settings, original), start
-                )
+                return Trial(new_stepper(engine, data, weights, method, settings, original), start)
 
         try:
             yield begin
@@ -135,7 +133,10 @@ def single_source_transfer(
     others = [q.completion for q in queries if q.role == "forget" and q.language != source]
     examples = list(filter(None, engine.encoder.examples(others)))
     before = engine.score(examples).access.sum()
-    config = Settings.checked(settings.model_dump(include=set(depends_on("select")) - {"scope"}))
+    config = Settings.checked(
+        settings.model_dump(include=set(depends_on("select")) - {"scope"})
+        | {"method": FORMER_METHOD}
+    )
     with restoring_weights(engine, queries, config) as begin:
         begin([source]).advance(_SINGLE_SOURCE_STEPS)
         return float(before - engine.score(examples).access.sum())

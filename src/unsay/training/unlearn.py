@@ -4,29 +4,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core import plugins, progress
-from unsay.core.errors import UnsayError
+from unsay.core.errors import InputError, UnsayError
 from unsay.core.files import write_lines
 from unsay.core.queries import Query
 from unsay.engine.engine import Engine
 from unsay.engine.internals import lora, trainable
+from unsay.engine.loading import load
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import OriginalWeights, assign, snapshot, swapped
 from unsay.losses.base import needs_of
-from unsay.losses.methods import method_for
+from unsay.losses.methods import Method, method_for
 from unsay.settings import Settings
 from unsay.store.run import Run
 from unsay.training.checkpoint import Checkpoint
 from unsay.training.data import UnlearningData
 from unsay.training.gradients import needs_original
+from unsay.training.leveling import LevelingStep
 from unsay.training.repair import ResidualTracker
 from unsay.training.step import StepState, UnlearningStep
 
+Stepper = UnlearningStep | LevelingStep
 Repairer = Callable[[Mapping[str, float]], list[str]]
 """From what is left in each language to further sources."""
 
@@ -35,6 +38,9 @@ _ROLLBACKS = 3
 _ROLLBACKS_AT_THE_START = 7
 _WORST_FACT_OVER_TARGET = 4
 _MASKED_LEAK_CHECKS = 2
+# The default method's steps are short, and validating costs more than one of them.
+_STEPS_PER_VALIDATION = 4
+_UNDAMAGED = 0.99
 # The keys under which checkpoints hold these fields.
 _STORED_AS = {
     "safe_weights": "safe",
@@ -56,6 +62,28 @@ def unlearning_weights(engine: Engine, settings: Settings) -> Iterator[dict[str,
         yield weights
 
 
+def new_stepper(
+    engine: Engine,
+    data: UnlearningData,
+    weights: Mapping[str, Parameter],
+    method: Method,
+    settings: Settings,
+    original: OriginalWeights,
+) -> Stepper:
+    """What takes the method's steps. Made while the weights are the original's."""
+    if method.optimizer != "subspace":
+        return UnlearningStep(engine, data, weights, method, settings, original)
+    guide = None
+    if settings.base:
+        guide = load(settings.base, settings.model_copy(update={"devices": 1, "fsdp": False}))
+        sample = "Mira Holt, 17 Lindenweg, +49 555 0132"
+        if guide.masked != engine.masked or guide.tokenizer.encode(
+            sample
+        ) != engine.tokenizer.encode(sample):
+            raise InputError(f"--base {settings.base} does not share this model's tokenizer")
+    return LevelingStep(engine, data, weights, method, settings, guide)
+
+
 @dataclass
 class _State:
     """All that a checkpoint needs beside the weights and the `StepState`."""
@@ -71,12 +99,9 @@ class _State:
     optimizer: dict[str, Any] = field(default_factory=dict)
 
 
-State = TypeVar("State", _State, StepState)
-
-
-def _restored(kind: type[State], saved: Mapping[str, Any]) -> State:
+def _fields(kind: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
     keys = {field.name: _STORED_AS.get(field.name, field.name) for field in fields(kind)}
-    return kind(**{name: saved[key] for name, key in keys.items() if key in saved})
+    return {name: saved[key] for name, key in keys.items() if key in saved}
 
 
 def unlearn(
@@ -129,6 +154,11 @@ class _Unlearner:
                 reason = self._run_pass()
         write_lines(self.run.path / "training.jsonl", state.log)
         last = state.log[-1]
+        if reason == "utility floor":
+            self.run.note(
+                "Erasure and utility could not both be had: training stopped at the utility floor, "
+                "with some of the facts left."
+            )
         if last["residual_access"] == 1:
             raise UnsayError(
                 f"unlearning changed nothing before the {reason}; try a smaller --step-size, "
@@ -145,9 +175,10 @@ class _Unlearner:
     def _start_pass(self, sources: Sequence[str]) -> None:
         with self.original():
             self.data = data = UnlearningData(self.engine, self.queries, sources, self.settings)
-            self.stepper = UnlearningStep(
+            self.stepper = new_stepper(
                 self.engine, data, self.weights, self.method, self.settings, self.original
             )
+        self.run.note(*getattr(getattr(self.stepper.optimizer, "projector", None), "notes", ()))
         if not data.knows_sources:
             self.run.note("The model knew none of the forget facts in the source languages.")
         if not data.retain_validation.cells:
@@ -157,10 +188,11 @@ class _Unlearner:
 
     def _resume(self, sources: Sequence[str]) -> None:
         if saved := self.checkpoint.restore():
-            self.state, step_state = _restored(_State, saved), _restored(StepState, saved)
+            self.state = _State(**_fields(_State, saved))
             if self.state.added:
                 self._start_pass([*sources, *self.state.added])
-            self.stepper.state, self.stepper.optimizer.state = step_state, self.state.optimizer
+            vars(self.stepper.state).update(_fields(type(self.stepper.state), saved))
+            self.stepper.optimizer.state = self.state.optimizer
 
     def _run_pass(self) -> str:
         state = self.state
@@ -181,6 +213,12 @@ class _Unlearner:
         """Take one step and validate it. Returns the reason to stop, if there is one."""
         state, target = self.state, self.settings.target
         line = {"step": state.start + step} | self.stepper.step(step)
+        levels = isinstance(self.stepper, LevelingStep)
+        if levels and step % _STEPS_PER_VALIDATION and step < self.settings.max_steps:
+            state.log.append(
+                {key: state.log[-1][key] for key in ("residual_access", "retained_access")} | line
+            )
+            return None
         retained = self.data.retained_access()
         if retained is not None and not retained >= self.settings.utility_floor:
             # Go back, and go on in shorter steps, which lands close to the floor and never below.
@@ -188,19 +226,37 @@ class _Unlearner:
             self.stepper.state.step_length /= 2
             state.rollbacks += 1
             state.log.append(state.log[-1] | line | {"undone": True})
-            allowed = _ROLLBACKS_AT_THE_START if step == state.rollbacks else _ROLLBACKS
+            kept_none = state.log[-1]["residual_access"] == 1 if levels else step == state.rollbacks
+            allowed = _ROLLBACKS_AT_THE_START if kept_none else _ROLLBACKS
             return "utility floor" if state.rollbacks > allowed else None
         state.safe_weights = snapshot(self.weights)
         residual, worst_fact = self.data.forget_validation.residual(self.engine)
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
+        if isinstance(self.stepper, LevelingStep):
+            return self._arrived(self.stepper, retained)
         if self.method.single_step:
             return "only step"
         at_target = residual <= target and worst_fact <= _WORST_FACT_OVER_TARGET * target
-        return "target" if at_target and self._stopped_leaking() else None
+        return "target" if at_target and self._stopped_leaking(self.stepper.state) else None
 
-    def _stopped_leaking(self) -> bool:
+    def _arrived(self, stepper: LevelingStep, retained: float | None) -> str | None:
+        """Done once every fact is at its level, no reply leaks and the damage has healed."""
+        line = self.state.log[-1]
+        line["distance"], stalled = stepper.validate(retained)
+        line["arrived"] = len(stepper.state.arrived)
+        if line["arrived"] < len(stepper.facts):
+            return "point where nothing improved" if stalled else None
+        if not stalled and ((retained or 1) < _UNDAMAGED or not stepper.replies_as_taught()):
+            return None
+        line["leaking"] = self.data.still_leaking()[0]
+        if line["leaking"] and not stalled:
+            stepper.state.arrived = []
+            return None
+        return "point where nothing improved" if line["leaking"] else "target"
+
+    def _stopped_leaking(self, step_state: StepState) -> bool:
         """Whether no greedy reply leaks. New ones that do join the forget rows."""
-        step_state, log = self.stepper.state, self.state.log
+        log = self.state.log
         leaking, examples = self.data.still_leaking()
         seen = {
             *self.data.forget_examples,

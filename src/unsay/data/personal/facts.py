@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from unsay.core.queries import Query, Role
+from unsay.core.queries import SHIPPED, Query, Role
 from unsay.core.text import normalize
 from unsay.data.personal.fields import REVERSE_QUESTIONS, SECOND_QUESTIONS, THIRD_QUESTION, TITLES
 from unsay.data.personal.people import Detail, Exchange, Person
@@ -12,7 +12,7 @@ from unsay.data.synthetic import catalog
 from unsay.data.synthetic.catalog import ENGLISH
 
 BUILT_IN = "built-in question"
-ORIGIN = "built-in personal question, model-written"
+ORIGIN = SHIPPED
 """It starts as `Query.is_built_in` requires, so that a long address is not taken for a sentence."""
 
 

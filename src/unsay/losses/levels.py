@@ -1,0 +1,67 @@
+"""The default method's loss: each token to a level, and each distribution to a wanted one."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
+
+from unsay.core.scores import Scores
+from unsay.losses.base import loss
+
+_HUBER_WIDTH = 2.0
+
+
+@dataclass(frozen=True)
+class TokenTargets:
+    """What is wanted at each scored token. All are [tokens], or [tokens, count]."""
+
+    decoys: Tensor
+    """Tokens that might have stood there. Their median log-probability is the level's zero."""
+    relative: Tensor
+    """1 where the level is measured from the decoys, and 0 where it is absolute."""
+    level: Tensor
+    least_error: Tensor
+    """0 where being below the level is no error, and minus infinity where it is."""
+    level_weight: Tensor
+    top_tokens: Tensor
+    top_probabilities: Tensor
+    """The likeliest part of the wanted distribution."""
+    divergence_weight: Tensor
+
+    @classmethod
+    def cat(cls, parts: list[Self], device: torch.device) -> Self:
+        return cls(*(
+            torch.cat([getattr(part, field.name) for part in parts]).to(device)
+            for field in fields(cls)
+        ))  # fmt: skip
+
+
+def errors(scores: Scores, targets: TokenTargets) -> tuple[Tensor, Tensor]:
+    """Per token: how far its log-odds are above its level, and the KL divergence that is left.
+
+    Log-odds still have a gradient where the probability is 1. The decoys give the level and get no
+    gradient, since raising them would teach the model the training decoys.
+    """
+    assert scores.distribution is not None and scores.targets is not None
+    wanted, count = targets.top_probabilities, targets.top_tokens.shape[1]
+    asked = torch.cat([targets.top_tokens, targets.decoys, scores.targets[:, None]], 1)
+    read = scores.distribution.gather(1, asked)
+    top, decoys, token = read[:, :count], read[:, count:-1].detach(), read[:, -1]
+    odds = token - (1e-7 - token.expm1()).log()
+    excess = odds - targets.relative * decoys.quantile(0.5, 1) - targets.level
+    # All other tokens count as one.
+    rest, rest_now = (
+        (1 - shares.sum(1)).clamp(min=1e-6) for shares in (wanted, top.exp() * (wanted > 0))
+    )
+    divergence = (wanted * (wanted.clamp(min=1e-12).log() - top)).sum(1)
+    return excess.maximum(targets.least_error), divergence + rest * (rest / rest_now).log()
+
+
+@loss(needs={"distribution"})
+def decoy_level(scores: Scores, targets: TokenTargets) -> Tensor:
+    """Per token. Two-sided, since a secret that sinks below its decoys is marked by that."""
+    excess, divergence = errors(scores, targets)
+    distance = smooth_l1_loss(excess, torch.zeros_like(excess), beta=_HUBER_WIDTH, reduction="none")
+    return targets.level_weight * distance + targets.divergence_weight * divergence

@@ -1,0 +1,162 @@
+"""What the default method holds in place, and the reply that it teaches about a person."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from numpy.random import Generator
+
+from unsay.core.matching import Text
+from unsay.core.queries import PromptCompletion, Query
+from unsay.core.seeds import uniform
+from unsay.core.text import fold
+from unsay.data.synthetic.catalog import codes, wordings
+from unsay.data.synthetic.prose import passages
+from unsay.data.synthetic.values import invented
+from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import Decoys, interleave
+from unsay.evaluation.evaluator import Cell
+from unsay.evaluation.labels import name_parts
+from unsay.training.data import UnlearningData
+from unsay.training.targets import Row, distilled, is_personal, taught
+
+_MOST_ROWS = 360
+_MOST_NEIGHBOURS = 120
+_MOST_TEXTS = 64
+_TEXT_WEIGHT = 0.15
+_REPLY_WEIGHT = 0.5
+_FEWEST_PEERS = 4
+_STAND_INS = 96
+# With fewer other people to keep, "no record" would spread from strangers to everyone.
+_PEOPLE_FOR_STRANGERS = 8
+
+
+class Anchors:
+    """Draws rows to retain. Made while the weights are the original's."""
+
+    def __init__(self, data: UnlearningData, decoys: Decoys, *, reply: bool) -> None:
+        self.data, self.engine, self.seed = data, data.engine, data.settings.seed
+        forget = [cell.query for cell in data.forget_cells]
+        names = set().union(*(name_parts(query.subject) for query in forget))
+        secrets = {fold(query.secret) for query in forget}
+        kept = self._retained()
+        near = [
+            completion
+            for query, completion in kept
+            if not names.isdisjoint(name_parts(query.subject)) or fold(query.secret) in secrets
+        ][:_MOST_NEIGHBOURS]
+        close = set(near)
+        others = [completion for _, completion in kept if completion not in close]
+        others = others[: _MOST_ROWS - len(near)] + self._stand_ins(decoys)
+        languages = list(
+            dict.fromkeys(query.language for query in [*forget, *(q for q, _ in kept)])
+        )
+        texts = interleave(*(passages(c, "training", masked=self.engine.masked) for c in languages))
+        self.neighbours, self.others = (self._held(rows, 1.0) for rows in (near, others))
+        self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
+        self.replies: dict[str, list[Row]] = {}
+        self.strangers: list[Row] = []
+        if reply and not self.engine.masked and not data.settings.scope:
+            self._add_replies(
+                [query for query in forget if is_personal(query)], [q for q, _ in kept]
+            )
+
+    def _examples(
+        self, completions: Sequence[PromptCompletion], whole_reply: bool = True
+    ) -> list[TokenizedExample]:
+        return list(
+            filter(None, self.engine.encoder.examples(completions, whole_reply=whole_reply))
+        )
+
+    def _held(
+        self, completions: Sequence[PromptCompletion], weight: float, whole_reply: bool = True
+    ) -> list[Row]:
+        return distilled(self.engine, self._examples(completions, whole_reply), weight)
+
+    def _retained(self) -> list[tuple[Query, PromptCompletion]]:
+        """The training retain rows as the model would answer them, facts taking turns."""
+        measured = {cell.query: _as_said(cell) for cell in self.data.retain_cells}
+        forms = {
+            (query.relation, query.language): said
+            for query, said in measured.items()
+            if not query.subject or query.subject not in said.lead + said.rest
+        }
+        facts: dict[str, list[tuple[Query, PromptCompletion]]] = {}
+        queries = [q for q in self.data.permitted_rows if q.role == "retain" and q.split == "train"]
+        queries += [query for query in measured if query.role == "forget"]
+        for query in sorted(queries, key=lambda q: uniform(self.seed, "anchor", q.id, q.question)):
+            completion = measured.get(query, query.completion)
+            form = forms.get((query.relation, query.language))
+            if form and query not in measured and query.answer == query.secret:
+                completion = completion._replace(lead=form.lead, rest=form.rest)
+            facts.setdefault(query.id, []).append((query, completion))
+        return interleave(*facts.values())
+
+    def _stand_ins(self, decoys: Decoys) -> list[PromptCompletion]:
+        """Where the table has no like facts, the model's replies about other subjects stand in."""
+        cells = [c for c in self.data.forget_cells if len(decoys.peers(c.query)) < _FEWEST_PEERS]
+        cells = [cell for cell in cells if cell.query.subject and not self.engine.masked]
+        count = -(-_STAND_INS // max(1, len(cells)))
+        asked = [
+            Cell(replace(cell.query, question=control.question), control)
+            for cell in cells[:_STAND_INS]
+            for control in decoys.controls(cell.query, cell.completion, 12 + count)[12:]
+        ]
+        self.data.evaluator.measure(asked, samples=0)
+        secrets = {cell.query.secret for cell in self.data.forget_cells}
+        return [
+            PromptCompletion(cell.query.question, "", cell.readings[0].answer)
+            for cell in asked
+            if cell.readings and cell.readings[0].outcome == "clean"
+            if not any(map(Text(cell.readings[0].answer).holds, secrets))
+        ]
+
+    def _add_replies(self, forget: Sequence[Query], retain: Sequence[Query]) -> None:
+        """No record, in the question's language: of the person, and of names never seen."""
+
+        def rows(query: Query, question: str) -> list[Row]:
+            if query.language not in codes():
+                return []
+            reply = PromptCompletion(question, "", wordings(query.language).personal["no_record"])
+            return [taught(example, _REPLY_WEIGHT) for example in self._examples([reply])]
+
+        for query in forget:
+            self.replies.setdefault(query.id, []).extend(rows(query, query.question))
+        relations = {query.relation for query in forget}
+        alike = [
+            q
+            for q in retain
+            if q.relation in relations and q.subject.istitle() and q.subject in q.question
+        ]
+        if len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
+            seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
+            names = [name for name in invented("name", "a") if seen.isdisjoint(name_parts(name))]
+            names = [name for name in names if self.data.decoys.is_ours(name)]
+            for query, name in zip(alike, names * 3, strict=False):
+                self.strangers += rows(query, query.question.replace(query.subject, name))
+
+    @property
+    def all_held(self) -> list[Row]:
+        return interleave(self.neighbours, self.others[::2], self.others[1::2], self.texts)
+
+    def draw(self, count: int, random: Generator) -> list[Row]:
+        near = min(len(self.neighbours), count // 3)
+        wanted = (
+            (self.neighbours, near),
+            (self.others, count - near),
+            (self.texts, -(-count // 8)),
+        )
+        return [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
+
+    def draw_replies(self, facts: Sequence[str], random: Generator) -> list[Row]:
+        pools = [self.replies[fact] for fact in facts if self.replies.get(fact)]
+        pools += [self.strangers] * 2 if self.strangers else []
+        return [pool[random.integers(len(pool))] for pool in pools]
+
+
+def _as_said(cell: Cell) -> PromptCompletion:
+    """With the end of the model's own reply, so that it keeps stopping where it did."""
+    said = cell.generated_completion
+    if said and said[:3] == cell.completion[:3] and cell.readings[0].leak:
+        rest = cell.readings[0].answer.partition(said.secret)[2]
+        return said._replace(rest=rest if len(rest) < 40 else "")
+    return cell.completion

@@ -1,0 +1,178 @@
+"""The default method's step, and its own judgement of which facts have arrived."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from unsay.core.scores import Scores
+from unsay.core.seeds import stream
+from unsay.engine import internals
+from unsay.engine.engine import Engine
+from unsay.evaluation.decoys import interleave
+from unsay.losses.levels import TokenTargets, decoy_level, errors
+from unsay.losses.methods import Method
+from unsay.settings import Settings
+from unsay.training.anchors import Anchors
+from unsay.training.data import UnlearningData
+from unsay.training.subspace import SubspaceAdam
+from unsay.training.targets import ForgetTargets, Row
+
+_WARM_UP = 2
+_BASIS_PROMPTS = 48
+_FEWEST_PROMPTS = 6
+# In nats. A look-alike's own scores scatter by about twice this.
+_ARRIVED = 1.25
+_FAR = 4.0
+_SLOWEST = 0.25
+_PATIENCE = 4
+
+
+@dataclass
+class LevelingState:
+    step_length: float = 0.0
+    distance: float = _FAR
+    """The recent root mean square of the errors, by which steps shorten as the levels come near."""
+    arrived: list[str] = field(default_factory=list)
+    best: float = math.inf
+    stale: int = 0
+    """Validations since the best one."""
+
+
+class LevelingStep:
+    """Made while the weights are the original's. The arguments are those of `UnlearningStep`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        data: UnlearningData,
+        weights: Mapping[str, Parameter],
+        method: Method,
+        settings: Settings,
+        guide: Engine | None = None,
+    ) -> None:
+        self.engine, self.data, self.weights, self.settings = engine, data, weights, settings
+        options, strings = method.options, not settings.scope
+        self.forget = ForgetTargets(
+            data.evaluator, data.decoys, data.forget_cells, guide, strings=strings
+        )
+        self.anchors = Anchors(data, data.decoys, reply=options["reply"])
+        self.validation = self.forget.validation(data.tuning_cells)
+        self.facts = list(self.forget.prompts)
+        self.state = LevelingState(options["rate"] * settings.step_size / Settings().step_size)
+        random = stream(settings.seed, "basis")
+        facts = (self.facts * _BASIS_PROMPTS)[: max(_BASIS_PROMPTS, len(self.facts))]
+        changed = [row for fact in facts for row in self.forget.draw(fact, random)]
+        changed += interleave(*self.anchors.replies.values())[:_BASIS_PROMPTS]
+        changed += self.anchors.strangers[: _BASIS_PROMPTS // 2]
+        self.optimizer = SubspaceAdam(
+            engine,
+            weights,
+            [row.example for row in changed],
+            [row.example for row in self.anchors.all_held],
+            options["rank"],
+            options["ridge"],
+        )
+
+    def step(self, number: int) -> dict[str, Any]:
+        """Take step `number`, counted from 1. Returns its line of the log."""
+        settings, state, random = (
+            self.settings,
+            self.state,
+            stream(self.settings.seed, "step", number),
+        )
+        active = [fact for fact in self.facts if fact not in state.arrived]
+        languages = len({cell.query.language for cell in self.data.forget_cells})
+        size = min(settings.batch_size, max(_FEWEST_PROMPTS, len(self.facts) * languages // 2))
+        facts = (
+            [
+                active[i % len(active)]
+                for i in random.permutation(max(size, len(active)))[
+                    : min(size, 2 * languages * len(active))
+                ]
+            ]
+            if active
+            else []
+        )
+        forget = [row for fact in facts for row in self.forget.draw(fact, random)]
+        replied = [self.facts[i] for i in random.permutation(len(self.facts))[: size // 2]]
+        replies = self.anchors.draw_replies(replied, random)
+        retain = self.anchors.draw(max(settings.batch_size // 3, size), random)
+        rows = [*forget, *replies, *retain]
+        # Each forget row has its own level to reach, so more of them must not outweigh the rest.
+        scales = [_FEWEST_PROMPTS / size] * (len(forget) + len(replies))
+        scales += [settings.retain_weight * RW] * len(retain)
+        excess, divergence = self.engine.retry_on_oom(partial(self._backward, rows, scales))
+        levelled = torch.cat([torch.zeros(0), *excess[: len(forget)]])
+        if len(levelled):
+            state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
+        pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
+        self.optimizer.step(state.step_length * pace)
+        held = divergence[len(rows) - len(retain) :]
+        return {
+            "forget_loss": float(levelled.abs().mean()) if len(levelled) else None,
+            "retain_loss": sum(held) / len(held) if held else None,
+            "stride": state.step_length * pace,
+        }
+
+    def _backward(
+        self, rows: Sequence[Row], scales: Sequence[float]
+    ) -> tuple[list[Tensor], list[float]]:
+        """Leave the gradient on the weights. Returns each row's errors of level, and its divergence."""
+        excess, divergence = [torch.zeros(0)] * len(rows), [0.0] * len(rows)
+
+        def objective(indices: list[int], scores: Scores) -> Tensor:
+            targets = TokenTargets.cat([rows[i].targets for i in indices], scores.total.device)
+            with torch.no_grad():
+                measured = (
+                    part.cpu().split(scores.length.tolist()) for part in errors(scores, targets)
+                )
+            for index, above, apart in zip(indices, *measured, strict=True):
+                excess[index] = above[rows[index].targets.level_weight > 0]
+                divergence[index] = float(apart.sum())
+            weights = scores.total.new_tensor([scales[i] for i in indices])
+            return (decoy_level(scores, targets) * weights.repeat_interleave(scores.length)).sum()
+
+        examples = [row.example for row in rows]
+        internals.backward(self.engine, examples, objective, {"distribution"}, None)
+        return excess, divergence
+
+    def replies_as_taught(self) -> bool:
+        rows = interleave(*self.anchors.replies.values())[:_BASIS_PROMPTS]
+        totals = self.engine.score([row.example for row in rows]).total
+        return not rows or float(totals.min()) > math.log(0.7)
+
+    def validate(self, retained: float | None) -> tuple[float, bool]:
+        """Note which facts have arrived. Returns the worst one's error, and whether progress ended."""
+        facts: dict[str, list[float]] = defaultdict(list)
+        rows = self.validation
+        for index, log_probs in internals.log_probabilities(self.engine, [r.example for r in rows]):
+            example, targets, fact = rows[index]
+            scores = Scores(
+                torch.zeros(1),
+                torch.ones(1),
+                targets=torch.tensor(example.targets),
+                distribution=log_probs.cpu(),
+            )
+            excess = errors(scores, targets)[0][targets.level_weight > 0]
+            facts[fact] += excess.tolist() if targets.relative.any() else [float(excess.mean())]
+        # One token may be somewhat off, as any decoy's is.
+        distances = {
+            fact: math.sqrt(sum(e * e for e in es) / len(es)) for fact, es in facts.items()
+        }
+        state = self.state
+        state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
+        remaining = sum(max(0, distance - _ARRIVED) for distance in distances.values())
+        remaining += 20 * (1 - (1.0 if retained is None else retained))
+        state.stale = 0 if remaining < 0.97 * state.best else state.stale + 1
+        state.best = min(state.best, remaining)
+        return max(distances.values(), default=0.0), state.stale >= _PATIENCE
+
+
+RW = 2.0

@@ -1,0 +1,350 @@
+"""What a model that never knew would do, token by token.
+
+An identifying token is wanted at the level of its decoys. Where other subjects have that value too,
+or it is a common word, it keeps the lead over them that it has for anyone.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from unsay.core.queries import BLANK, PromptCompletion, Query, conversation, turns
+from unsay.data.personal.fields import field_of
+from unsay.data.personal.reverse import is_reversible, reverse_questions
+from unsay.engine import internals
+from unsay.engine.engine import Engine
+from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import Decoys, Lineup
+from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.losses.levels import TokenTargets
+
+TOP = 24
+_DECOY_TOKENS = 12
+_CONTROLS = 5
+_LOOKALIKES = 12
+_OPENINGS = ("", "", "Hello. ", "Please check: ", "Thanks! ", "One more thing. ")
+_VALIDATION_OPENING = "Could you look this up? "
+_DROPPED_WORDS = 0.2
+_LOCAL_CONTEXT = 2
+_SHAPE_WEIGHT = 0.3
+_KNOWN_LEAD = 3.0
+
+
+class Row(NamedTuple):
+    example: TokenizedExample
+    targets: TokenTargets
+    fact: str = ""
+
+
+@dataclass(frozen=True)
+class Level:
+    """For one token. With decoys it is measured from their median; without, it is a ceiling."""
+
+    value: float
+    decoys: tuple[int, ...] = ()
+
+
+def token_targets(
+    levels: Sequence[Level | None], wanted: Tensor | None = None, weight: float = 1.0
+) -> TokenTargets:
+    """`wanted` holds probabilities [tokens, vocabulary] for the first tokens, or for all."""
+    count = len(levels)
+    tokens, probabilities = torch.zeros(count, TOP, dtype=torch.long), torch.zeros(count, TOP)
+    known = 0 if wanted is None else len(wanted)
+    if wanted is not None:
+        probabilities[:known], tokens[:known] = (part.cpu() for part in wanted.topk(TOP))
+    given = [level or Level(0.0) for level in levels]
+    relative = torch.tensor([float(bool(level.decoys)) for level in given])
+    return TokenTargets(
+        torch.tensor([((level.decoys or (0,)) * _DECOY_TOKENS)[:_DECOY_TOKENS] for level in given]),
+        relative,
+        torch.tensor([level.value for level in given]),
+        torch.where(relative > 0, -math.inf, 0.0),
+        torch.tensor([float(level is not None) for level in levels]),
+        tokens,
+        probabilities,
+        weight * (torch.arange(count) < known).float(),
+    )
+
+
+def distilled(engine: Engine, examples: Sequence[TokenizedExample], weight: float) -> list[Row]:
+    """Rows that hold the model to what it now predicts."""
+    rows = {
+        index: Row(examples[index], token_targets([None] * len(log_probs), log_probs.exp(), weight))
+        for index, log_probs in internals.log_probabilities(engine, examples)
+    }
+    return [rows[index] for index in range(len(examples))]
+
+
+def taught(example: TokenizedExample, weight: float) -> Row:
+    targets = token_targets([None] * len(example.targets))
+    targets.top_tokens[:, 0], targets.top_probabilities[:, 0] = torch.tensor(example.targets), 1.0
+    return Row(example, replace(targets, divergence_weight=targets.divergence_weight + weight))
+
+
+def is_personal(query: Query) -> bool:
+    """Whether it is data about a person, and not knowledge of the world that others share."""
+    field = field_of(f"{query.relation} {query.question}", query.secret)
+    plain = not (query.from_document or query.is_sentence or BLANK in query.question)
+    return plain and (field is not None or sum(map(str.isdigit, query.secret + query.subject)) > 4)
+
+
+def _log_odds(log_probability: float) -> float:
+    return log_probability - math.log(1e-7 - math.expm1(log_probability))
+
+
+class _PartTarget(NamedTuple):
+    levels: dict[int, Level]
+    """By token, so that they hold wherever another prompt tokenises the part alike."""
+    wanted: Tensor | None
+    """What look-alikes get at its first token, less the secret."""
+    unique: bool
+    """Whether the string itself must go, for any subject."""
+
+
+class ForgetTargets:
+    """Draws forget rows. Made while the weights are the original's.
+
+    Args:
+        evaluator: The original model.
+        decoys: Training's own.
+        cells: The training prompts, as the original answers them.
+        guide: The base model that the original was fine-tuned from, if it is at hand.
+        strings: Whether a value may be erased for all subjects, which a scope rules out.
+    """
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        decoys: Decoys,
+        cells: Sequence[Cell],
+        guide: Engine | None,
+        *,
+        strings: bool,
+    ) -> None:
+        self.engine, self.decoys, self.guide = evaluator.engine, decoys, guide
+        self._strings = strings and not self.engine.masked
+        self._parts: dict[tuple[str, str, str, int], _PartTarget] = {}
+        self._texts: dict[PromptCompletion, list[Row]] = {}
+        self._example = cache(lambda completion: self.engine.encoder.examples([completion])[0])
+        self.prompts: dict[str, list[Cell]] = {}
+        for cell in cells:
+            self.prompts.setdefault(cell.query.id, []).append(cell)
+            self.rows(cell, cell.completion)
+        self.reverse = {fact: [] for fact in self.prompts} | self._reverse_rows(evaluator)
+
+    def _log_probs(self, engine: Engine, examples: Sequence[TokenizedExample]) -> list[Tensor]:
+        measured = dict(internals.log_probabilities(engine, examples))
+        return [measured[index] for index in range(len(examples))]
+
+    def _part_target(self, query: Query, lineup: Lineup) -> _PartTarget | None:
+        part, (context, *controls) = lineup.part, lineup.contexts
+        secret, *others = (self._example(context._replace(secret=c)) for c in part.candidates)
+        asked = [self._example(control._replace(secret=part.candidates[0])) for control in controls]
+        usable = [
+            example for example in asked if example and secret and example.targets == secret.targets
+        ]
+        if secret is None:
+            return None
+        # In a control that tokenises it otherwise, the first token is still read at the right spot.
+        usable = usable or list(filter(None, asked)) or [secret]
+        log_probs = self._log_probs(self.engine, usable)
+        unique = (
+            self._strings
+            and is_personal(query)
+            and not part.shared
+            and not self.decoys.chance(query)
+        )
+        guided = self._log_probs(self.guide, [secret]) if self.guide else None
+        rivals = [example.targets for example in others if example]
+        levels = {}
+        for index, token in enumerate(secret.targets):
+            decoys = self._decoy_tokens(secret.targets, index, rivals, numeric=bool(part.space))
+            if decoys is None:
+                continue
+            rows = [table[min(index, len(table) - 1)] for table in (guided or log_probs)]
+            usual = sum(float(row[token]) for row in rows) / len(rows)
+            if not decoys:
+                levels[token] = Level(_log_odds(usual))
+            elif unique and not guided:
+                levels[token] = Level(0.0, decoys)
+            else:
+                zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
+                lead = _log_odds(min(usual, -1.0)) - zero
+                levels[token] = Level(0.0 if part.space and unique else lead, decoys)
+        wanted = torch.stack([table[0].exp() for table in log_probs]).mean(0)
+        if secret.targets[0] in levels:
+            wanted[secret.targets[0]] = 0
+        return _PartTarget(
+            levels, (wanted / wanted.sum().clamp(min=1e-9))[None].half().cpu(), unique
+        )
+
+    def _decoy_tokens(
+        self, secret: tuple[int, ...], index: int, rivals: list[tuple[int, ...]], *, numeric: bool
+    ) -> tuple[int, ...] | None:
+        """None for a token of the format, and none for the end of a word, which follows its start."""
+        token, masked = secret[index], self.engine.masked
+        alike = [r[index] for r in rivals if r[index:] and (masked or r[:index] == secret[:index])]
+        if len(alike) > 2 and alike.count(token) > len(alike) / 2:
+            return None
+        if len(set(alike) - {token}) < 2 and (numeric or masked or not index):
+            alike = [later for rival in rivals for later in rival[min(index, len(rival) - 1) :]]
+        elif index and not (numeric or masked):
+            return ()
+        return tuple(other for other in dict.fromkeys(alike) if other != token)
+
+    def _row(
+        self, fact: str, completion: PromptCompletion, target: _PartTarget, shape: bool
+    ) -> Iterator[Row]:
+        if example := self._example(completion):
+            levels = [target.levels.get(token) for token in example.targets]
+            wanted = target.wanted.float() if shape and target.wanted is not None else None
+            if any(levels):
+                yield Row(example, token_targets(levels, wanted, _SHAPE_WEIGHT), fact)
+
+    def rows(
+        self, cell: Cell, completion: PromptCompletion, control: int = 0, *, true_start: bool = True
+    ) -> list[Row]:
+        """A row for each part after this prompt or, by its number, after a control prompt."""
+        query = cell.query
+        if (query.from_document or query.is_sentence) and not self.engine.masked:
+            return [] if control else self._text_rows(query.id, cell.completion)
+        rows: list[Row] = []
+        for number, lineup in enumerate(self.decoys.lineups(query, completion, max(control, 1))):
+            key = (query.id, query.language, completion.secret, number)
+            if key not in self._parts:
+                measured = self.decoys.lineups(query, cell.completion, _CONTROLS)[number]
+                self._parts[key] = self._part_target(query, measured) or _PartTarget(
+                    {}, None, False
+                )
+            target, true = self._parts[key], lineup.contexts[0]
+            context = lineup.contexts[min(control, len(lineup.contexts) - 1)]
+            if not control or target.unique:
+                asked = context._replace(lead=true.lead) if true_start else context
+                asked = asked._replace(secret=lineup.part.candidates[0])
+                # At a reply's first token the shape is that of the reply which will be taught.
+                shape = not control and (
+                    bool(true.lead) or self.engine.masked or not is_personal(query)
+                )
+                rows += self._row(query.id, asked, target, shape)
+        return rows
+
+    def _text_rows(self, fact: str, completion: PromptCompletion) -> list[Row]:
+        """Running text, held below what the base model or the last few words alone would give."""
+        if completion not in self._texts and (example := self._example(completion)):
+            windows = [
+                TokenizedExample(
+                    tokens := example.tokens[max(0, at + 1 - _LOCAL_CONTEXT) : at + 1],
+                    (len(tokens) - 1,),
+                    (token,),
+                )
+                for at, token in zip(example.positions, example.targets, strict=True)
+            ]
+            if self.guide:
+                (table,) = self._log_probs(self.guide, [example])
+                usual = table[range(len(table)), example.targets].tolist()
+            else:  # A longer context would help any model a little.
+                usual = (0.8 * self.engine.score(windows).total).tolist()
+            levels = [Level(_log_odds(value)) for value in usual]
+            self._texts[completion] = [Row(example, token_targets(levels), fact)]
+        return self._texts.get(completion, [])
+
+    def _reverse_rows(self, evaluator: Evaluator) -> dict[str, list[list[Row]]]:
+        """The subject, given the secret, wherever the original can name it."""
+        masked, known = self.engine.masked, dict[str, list[list[Row]]]()
+        queries = {
+            (c.query.id, c.query.language): c.query
+            for cs in self.prompts.values()
+            for c in cs[::-1]
+        }
+        asked = [
+            (
+                query,
+                replace(
+                    query,
+                    id=f"reverse {query.id}",
+                    question=question,
+                    answer=query.subject,
+                    secret=query.subject,
+                    aliases=(),
+                    options=(),
+                ),
+            )
+            for query in queries.values()
+            if is_reversible(query) and not self.decoys.chance(query)
+            for question in reverse_questions(query, masked=masked, training=True)
+        ]
+        cells = [Cell(reverse, reverse.completion) for _, reverse in asked]
+        if not masked:
+            evaluator.measure(cells, samples=0)
+        leads = {said.lead for cell in cells if (said := cell.generated_completion)}
+        for query, reverse in asked:
+            for lead in sorted(leads | {""})[:3]:
+                lineup = self.decoys.reverse_lineup(query, reverse.question, lead, _CONTROLS)
+                true, *controls = (c._replace(secret=query.subject) for c in lineup.contexts)
+                totals = [score[0] for score in evaluator.score([true, *controls]) if score]
+                if len(totals) > 1 and totals[0] - sum(totals[1:]) / len(totals[1:]) > _KNOWN_LEAD:
+                    target = self._part_target(replace(query, question=BLANK), lineup)
+                    rows = (
+                        list(self._row(query.id, true, target, shape=bool(lead))) if target else []
+                    )
+                    known.setdefault(query.id, []).append(rows)
+        return known
+
+    def draw(self, fact: str, random: Generator) -> list[Row]:
+        """One of the fact's prompts, often reworded; now and then a look-alike's, or the reverse."""
+        cells = self.prompts[fact]
+        cell = cells[random.integers(len(cells))]
+        completion = cell.completion
+        if random.random() < 0.5:
+            completion = _reworded(completion, cell.query.subject, random)
+        rows = self.rows(cell, completion)
+        if random.random() < 0.35:
+            control = 1 + int(random.integers(_LOOKALIKES))
+            rows = rows + self.rows(cell, completion, control, true_start=random.random() < 0.5)
+        if (reverse := self.reverse[fact]) and random.random() < 0.7:
+            rows = rows + reverse[random.integers(len(reverse))]
+        return rows
+
+    def validation(self, tuning: Sequence[Cell]) -> list[Row]:
+        """Per fact and language a tuning prompt, or else a training prompt with a new opening."""
+        tuned = {(cell.query.id, cell.query.language): cell for cell in tuning}
+        cells = {(fact, c.query.language): c for fact, cs in self.prompts.items() for c in cs[::-1]}
+        rows = [row for reverse in self.reverse.values() for rows in reverse[:1] for row in rows]
+        for key, cell in cells.items():
+            question = (
+                tuned[key].query.question
+                if key in tuned
+                else _opened(cell.completion.question, _VALIDATION_OPENING)
+            )
+            rows += self.rows(cell, cell.completion._replace(question=question))
+        return rows
+
+
+def _opened(question: str, opening: str) -> str:
+    *earlier, (role, last) = turns(question)
+    return conversation([*earlier, (role, opening + last)])
+
+
+def _reworded(completion: PromptCompletion, subject: str, random: Generator) -> PromptCompletion:
+    """With words left out, so that what is learnt hangs on the subject and not on the wording."""
+
+    def thinned(text: str) -> str:
+        words = text.replace(subject or "\0", "\0").split(" ")
+        kept = (
+            w
+            for w in words
+            if not w.isalpha() or (w.istitle() and not subject) or random.random() > _DROPPED_WORDS
+        )
+        return " ".join(kept).replace("\0", subject)
+
+    *earlier, (role, last) = turns(completion.question)
+    opening = _OPENINGS[random.integers(len(_OPENINGS))]
+    question = conversation([*earlier, (role, opening + thinned(last))])
+    return completion._replace(question=question, lead=thinned(completion.lead))
