@@ -20,8 +20,8 @@ from unsay.core.seeds import stream
 from unsay.core.text import fold
 from unsay.expansion.candidates import reasons
 from unsay.expansion.checks.paraphrase import check_paraphrases
-from unsay.expansion.checks.semantic import SemanticSimilarity
 from unsay.expansion.checks.translation import check_translations
+from unsay.expansion.semantic import SemanticSimilarity
 from unsay.settings import Settings
 
 ENGLISH = "eng_Latn"

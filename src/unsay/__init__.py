@@ -2,6 +2,7 @@
 
 from unsay.api.certificates import certify, purge, verify
 from unsay.api.comparison import compare
+from unsay.api.erasure import erase
 from unsay.api.evaluation import audit, evaluate, report
 from unsay.api.shipping import export
 from unsay.api.teaching import teach, world
@@ -27,6 +28,7 @@ __all__ = [
     "certify",
     "compare",
     "demo",
+    "erase",
     "evaluate",
     "export",
     "leaks",

@@ -4,6 +4,7 @@ Stages import torch when they start, so that a command which needs no model star
 """
 
 import gc
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -84,6 +85,8 @@ class Pipeline:
             ):
                 upgrade(run)
         for name, stage in stages.items():
+            if name == "select" and run.is_erasure:  # Its sources are where the model answers.
+                self._measure_before()
             stage()
             if name == last:
                 return
@@ -115,8 +118,14 @@ class Pipeline:
     def _source_selector(self) -> "SourceSelector":
         from unsay.selection.select import SourceSelector
 
-        model = self.run.record.inputs["model"].hash
-        return SourceSelector.on_table(self.original, model, self.queries, self.run.settings)
+        run, model = self.run, self.run.record.inputs["model"].hash
+        if not run.is_erasure:
+            return SourceSelector.on_table(self.original, model, self.queries, run.settings)
+        from unsay.evaluation.stage import known_cells
+
+        facts = {(c.query.language, c.query.id) for c in known_cells(run, self.queries).values()}
+        counts = Counter(language for language, _ in facts)
+        return SourceSelector.for_person(self.original, model, self.queries, run.settings, counts)
 
     def _prepare(self) -> None:
         if self.table:
@@ -264,7 +273,7 @@ class Pipeline:
         from unsay.evaluation.stage import measure_after
 
         for name in waiting:
-            request = read_request(Path(name), run.settings.earlier_facts)
+            request = read_request(Path(name), run.settings)
             retest = lay_out(request, run)
             with self._open(run.tested_model, retest, request.queries) as evaluator:
                 measure_after(retest, evaluator, request.queries)

@@ -35,12 +35,12 @@ WORDS = [word.lower() for name, city in HOMES.items() for word in (name, city, n
 
 
 @pytest.fixture(scope="module", autouse=True)
-def own_key(tmp_path_factory):
+def user_key(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # For speed. The certificates in certified/ hold the real cost in place.
         patch.setattr(commitment, "_COST", 2**4)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
-        yield signing.own_key()
+        yield signing.user_key()
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def flipped(path, at=None):
     path.write_bytes(data)
 
 
-def test_a_pass_is_claimed_for_what_was_tested(run, request_file, own_key):
+def test_a_pass_is_claimed_for_what_was_tested(run, request_file, user_key):
     certificate = read(run)
     jsonschema.validate(certificate, SCHEMA)
     assert Certificate.model_json_schema() == SCHEMA
@@ -108,7 +108,7 @@ def test_a_pass_is_claimed_for_what_was_tested(run, request_file, own_key):
     ]:
         assert word not in public
     assert "private key" not in everything_in(run)
-    assert own_key.stat().st_mode & 0o077 == 0
+    assert user_key.stat().st_mode & 0o077 == 0
 
 
 def test_a_failed_run_gets_a_certificate_that_claims_nothing(server, request_file, tmp_path):
@@ -162,18 +162,18 @@ def test_evidence_added_or_taken_away_fails(run):
         (lambda c: c.update(guarantee="The facts were removed."), "schema"),
     ],
 )
-def test_a_signer_cannot_sign_what_the_evidence_does_not_give(run, own_key, forge, problem):
+def test_a_signer_cannot_sign_what_the_evidence_does_not_give(run, user_key, forge, problem):
     forge(certificate := read(run))
     data = json.dumps(certificate).encode()
     (run / "certificate.json").write_bytes(data)
-    (run / "certificate.sig").write_bytes(signing.read_private_key(own_key).sign(data))
+    (run / "certificate.sig").write_bytes(signing.read_private_key(user_key).sign(data))
     assert problem in unsay.verify(run)["problems"][0]
 
 
-def test_it_says_whose_key_it_was_checked_against(run, own_key, tmp_path, capsys, monkeypatch):
+def test_it_says_whose_key_it_was_checked_against(run, user_key, tmp_path, capsys, monkeypatch):
     assert main(["verify", str(run)]) == 0
     assert "does not show who signed" in capsys.readouterr().out
-    assert unsay.verify(run, key=own_key.with_suffix(".pub"))["key"]["independent"]
+    assert unsay.verify(run, key=user_key.with_suffix(".pub"))["key"]["independent"]
     other, locked = tmp_path / "other.pem", form.BestAvailableEncryption(b"word")
     other.write_bytes(
         Ed25519PrivateKey.generate().private_bytes(
@@ -184,7 +184,7 @@ def test_it_says_whose_key_it_was_checked_against(run, own_key, tmp_path, capsys
         unsay.certify(run, key=other)
     monkeypatch.setenv("UNSAY_KEY_PASSWORD", "word")
     unsay.certify(run, key=other)
-    assert "another key" in unsay.verify(run, key=own_key.with_suffix(".pub"))["problems"][0]
+    assert "another key" in unsay.verify(run, key=user_key.with_suffix(".pub"))["problems"][0]
 
 
 def test_the_commitment_knows_its_table_however_it_is_saved(run, request_file, tmp_path):

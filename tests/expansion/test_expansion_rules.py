@@ -14,11 +14,11 @@ from unsay.expansion.aliases import with_aliases
 from unsay.expansion.candidates import reasons
 from unsay.expansion.checks.names import contains_name, mask, unmask
 from unsay.expansion.checks.paraphrase import check_paraphrases
-from unsay.expansion.checks.semantic import SemanticSimilarity
 from unsay.expansion.checks.translation import check_translations, in_language
 from unsay.expansion.controls import make_controls
 from unsay.expansion.extract import secret_by_rule, with_subjects
 from unsay.expansion.prompts import join_pair, questions_and_answers, split_pair
+from unsay.expansion.semantic import SemanticSimilarity
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

@@ -1,10 +1,11 @@
 """Certifying a run, checking a certificate, and purging a run of its text."""
 
+from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unsay.api.types import Result, StrPath
+from unsay.api.types import Result, StrPath, paths
 from unsay.auditing.checklist import assurance_of
 from unsay.core.errors import InputError
 from unsay.store.run import Run
@@ -38,7 +39,7 @@ def certify(
     """
     from unsay.certificate import evidence, signing
     from unsay.certificate.issue import issue
-    from unsay.certificate.requester import page_language
+    from unsay.certificate.requester import page_language, texts
     from unsay.certificate.schema import Case
 
     with Run.locked(Path(directory), create=False) as run:
@@ -46,15 +47,14 @@ def certify(
         folder = run.path.resolve()
         if key is not None and Path(key).resolve().is_relative_to(folder):
             raise InputError(f"{key} is inside the run directory, which verifiers get; move it")
-        private_key = signing.read_private_key(signing.own_key() if key is None else Path(key))
+        private_key = signing.read_private_key(signing.user_key() if key is None else Path(key))
+        spoken = run.result("prepare").get("requester_language")
         details = Case(
             reference=case,
             received=_day(received),
             tested=run.record.stages["after"].finished,
             method=run.result("unlearn").get("method"),
-            language=page_language(
-                language or run.result("prepare").get("requester_language", "en")
-            ),
+            language=page_language(language or (spoken if spoken in texts() else "en")),
         )
         certificate = issue(run, private_key, signer, details)
     return {
@@ -86,7 +86,8 @@ def verify(
     *,
     key: StrPath | None = None,
     model: StrPath | None = None,
-    facts: StrPath | None = None,
+    facts: StrPath | Iterable[StrPath] | None = None,
+    person: str | None = None,
 ) -> Result:
     """Check a certificate's signature and hashes, and recompute its figures from the evidence.
 
@@ -94,7 +95,8 @@ def verify(
         directory: The run directory.
         key: The signer's public key, got from the signer.
         model: Weights, to check that they are the certified ones.
-        facts: A table, to check that it is the certified request.
+        facts: A table, or the records, to check that they are the certified request.
+        person: With records, whom `erase` was given.
 
     Returns:
         `verified`, `problems`, `certified_verdict`, `assurance`, `claims`, `limits`, `key`,
@@ -112,9 +114,7 @@ def verify(
         raise InputError(f"--model {model} is not a folder")
     verification = Verification(path)
     verification.check_signature(None if key is None else read_public_key(Path(key)))
-    verification.check_contents(
-        *(None if given is None else Path(given) for given in (model, facts))
-    )
+    verification.check_contents(None if model is None else Path(model), paths(facts), person)
     sound = None if verification.problems else verification.certificate
     return {
         "verified": sound is not None,

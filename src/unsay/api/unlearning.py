@@ -1,6 +1,7 @@
 """Choosing sources and unlearning, alone or as part of a whole run."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from unsay.core import plugins
 from unsay.core.errors import InputError
 from unsay.core.languages import language_codes
 from unsay.core.progress import warn
-from unsay.core.queries import query_languages, source_candidates
+from unsay.core.queries import Query, query_languages, source_candidates
 from unsay.data.discovery import file_input
+from unsay.data.table import Table
 from unsay.expansion.stage import REVIEW_SHEET, estimate_expansion, prepare_table, take_review
 from unsay.pipeline import Pipeline
 from unsay.reporting.obstacles import obstacles
@@ -64,28 +66,52 @@ def run(
     chosen = Settings.checked(settings)
     table = prepare_table(Path(facts), chosen)
     expected = estimate_expansion(Path(facts), table, chosen)
-    chosen.source_count(source_candidates(expected.queries))
     check_earlier(chosen)
-    from unsay.engine.loading import model_input
+    check_run(expected.queries, chosen)
+    if dry_run:
+        return estimate_run(model, expected.queries, chosen, table.notes + expected.notes)
+    inputs = {"facts": file_input(Path(facts))}
+    with unlearning_run(model, inputs, out, table, chosen, settings) as pipeline:
+        pipeline.run_through("audit")
+        return write_report(pipeline.run)
+
+
+def check_run(queries: Sequence[Query], settings: Settings) -> None:
+    """Refuse a misspelt or impossible setting before anything is written."""
+    settings.source_count(source_candidates(queries))
     from unsay.losses.methods import method_for
     from unsay.selection.select import selector_for
 
-    method_for(chosen), selector_for(chosen)  # Refuse a misspelt one before anything is written.
-    check_audit(chosen)
-    if dry_run:
-        from unsay.dry_run import plan
+    method_for(settings), selector_for(settings)
+    check_audit(settings)
 
-        return plan(str(model), expected.queries, chosen) | {
-            "notes": table.notes + expected.notes,
-            "obstacles": obstacles(expected.queries, chosen),
-        }
-    inputs = {"facts": file_input(Path(facts)), "model": model_input(model)}
-    inputs |= _other_inputs(chosen, settings)
+
+def estimate_run(
+    model: StrPath, queries: Sequence[Query], settings: Settings, notes: list[str]
+) -> Result:
+    from unsay.dry_run import plan
+
+    reasons = obstacles(queries, settings)
+    return plan(str(model), queries, settings) | {"notes": notes, "obstacles": reasons}
+
+
+@contextmanager
+def unlearning_run(
+    model: StrPath,
+    request: dict[str, InputRef],
+    out: StrPath,
+    table: Table,
+    settings: Settings,
+    given: Collection[str],
+) -> Iterator[Pipeline]:
+    """The locked and configured run. `given` names the settings that the caller gave."""
+    from unsay.engine.loading import model_input
+
+    inputs = request | {"model": model_input(model)} | _other_inputs(settings, given)
     with Run.locked(Path(out), create=True) as directory:
-        chosen = _with_given_beta(directory, chosen, settings)
-        directory.configure(chosen, job=_UNLEARNING, **inputs)
-        Pipeline(directory, table, policy_of(chosen)).run_through("audit")
-        return write_report(directory)
+        settings = _with_given_beta(directory, settings, given)
+        directory.configure(settings, job=_UNLEARNING, **inputs)
+        yield Pipeline(directory, table, policy_of(settings))
 
 
 def prepare(

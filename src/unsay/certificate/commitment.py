@@ -18,6 +18,7 @@ from unsay.core.errors import InputError
 from unsay.core.files import file_hash
 from unsay.core.queries import ADDED, Query
 from unsay.data.discovery import file_input
+from unsay.expansion.erasure import PersonRequest
 from unsay.expansion.stage import prepare_table
 from unsay.settings import Settings
 from unsay.store.run import Run
@@ -46,11 +47,21 @@ def _facts_digest(queries: Sequence[Query]) -> str:
     return _digest([(q.language, q.answer_language, q.question, q.secret) for q in forget])
 
 
-def read_again(run: Run, table: Path, *, same_bytes: bool) -> list[Query]:
-    """A table as the run first read it, before any model added to it."""
+def read_again(run: Run, given: Path | PersonRequest, *, same_bytes: bool) -> list[Query]:
+    """A request as the run first read it, before any model added to it."""
     unset = [*MODEL_SETTINGS, "translate_to", *([] if same_bytes else ["encoding"])]
     defaults = {name: Settings.model_fields[name].default for name in unset}
-    return prepare_table(table, run.settings.model_copy(update=defaults)).queries
+    settings = run.settings.model_copy(update=defaults)
+    if isinstance(given, Path):
+        return prepare_table(given, settings).queries
+    return given.prepare(settings)[1].queries
+
+
+def person_request(run: Run, person: str, records: Sequence[Path]) -> PersonRequest:
+    """In the languages in which this run of `unsay erase` asked."""
+    if not run.is_erasure:
+        raise InputError(f"{run.path} was made from a facts table, and not for a person")
+    return PersonRequest(person, records, run.result("prepare")["erasure"]["languages"])
 
 
 def seal_private(run: Run) -> dict[str, str | None]:
@@ -72,7 +83,9 @@ def commit(run: Run) -> Commitment:
         facts = None
         # A table that has gone or changed since can be known only by its bytes.
         with suppress(InputError):
-            if file_input(Path(given.name)).hash == given.hash:
+            if run.is_erasure:
+                facts = _seal(run, "facts", _facts_digest(run.read_queries()))
+            elif file_input(Path(given.name)).hash == given.hash:
                 queries = read_again(run, Path(given.name), same_bytes=True)
                 facts = _seal(run, "facts", _facts_digest(queries))
         run.record.commitment = {
@@ -89,9 +102,12 @@ def commit(run: Run) -> Commitment:
     return Commitment.model_validate(run.record.commitment)
 
 
-def match_table(run: Run, commitment: Commitment, table: Path) -> Literal["bytes", "facts"] | None:
-    """Whether this is the file that was committed to, or at least holds the same forget rows."""
-    if _seal(run, "table", file_input(table).hash) == commitment.table:
+def match_request(
+    run: Run, commitment: Commitment, given: Path | PersonRequest
+) -> Literal["bytes", "facts"] | None:
+    """Whether this is what was committed to, or at least gives the same forget rows."""
+    ref = file_input(given) if isinstance(given, Path) else given.inputs()["facts"]
+    if _seal(run, "table", ref.hash) == commitment.table:
         return "bytes"
-    queries = read_again(run, table, same_bytes=False)
+    queries = read_again(run, given, same_bytes=False)
     return "facts" if _seal(run, "facts", _facts_digest(queries)) == commitment.facts else None

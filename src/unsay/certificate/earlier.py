@@ -18,12 +18,13 @@ import tomli_w
 
 from unsay.auditing.evidence import ORIGINAL, Evidence
 from unsay.auditing.findings.exposure import BASELINE
-from unsay.certificate.commitment import match_table, read_again
+from unsay.certificate.commitment import match_request, person_request, read_again
 from unsay.certificate.evidence import CERTIFICATE, evidence_hashes
 from unsay.certificate.schema import Commitment
 from unsay.core.errors import InputError
 from unsay.core.files import file_hash, write_text
 from unsay.core.queries import ADDED, Query
+from unsay.expansion.erasure import PersonRequest
 from unsay.reporting.scope import split_by_scope
 from unsay.settings import FORMAT, Settings
 from unsay.store.record import Retest, StageState
@@ -44,19 +45,32 @@ class Request:
     """For each cell of the earlier grid that can be asked again, its place in `queries`."""
 
 
-def read_request(directory: Path, tables: Iterable[str]) -> Request:
+def read_request(directory: Path, settings: Settings) -> Request:
+    """From its run or, once that is purged, from what the settings give again."""
     run = Run.existing(directory)
     run.require("after", f"unsay evaluate {directory}")
     if not run.record.purged:
         queries = run.read_queries()
         return Request(run, queries, {cell: cell for cell in range(len(queries))})
-    commitment = Commitment.model_validate(run.record.commitment)
-    for table in map(Path, tables):
-        if match := match_table(run, commitment, table):
-            queries = read_again(run, table, same_bytes=match == "bytes")
-            return Request(run, queries, _align(run, queries, same_rows=match == "bytes"))
-    cause = "no table given matches its commitment" if tables else "needs its facts table again"
-    raise InputError(f"{directory} was purged, and {cause}; give it with --earlier-facts")
+    commitment, faults = Commitment.model_validate(run.record.commitment), list[str]()
+    files = list(map(Path, settings.earlier_facts))
+    candidates: list[Path | PersonRequest] = [*files]
+    what, flags = "table", "--earlier-facts"
+    if run.is_erasure:
+        people = settings.earlier_person if files else ()
+        candidates = [person_request(run, person, files) for person in people]
+        what, flags = "person's records", "--earlier-person and --earlier-facts"
+    for given in candidates:
+        try:
+            if match := match_request(run, commitment, given):
+                queries = read_again(run, given, same_bytes=match == "bytes")
+                return Request(run, queries, _align(run, queries, same_rows=match == "bytes"))
+        except InputError as error:  # It may be what another earlier run was made from.
+            faults.append(f" ({error})")
+    cause = f"no {what} given match{'es' * (what == 'table')} its commitment{''.join(faults[:1])}"
+    if not candidates:
+        cause = f"needs its {'facts table' if what == 'table' else what} again"
+    raise InputError(f"{directory} was purged, and {cause}; use {flags}")
 
 
 def _align(run: Run, queries: list[Query], *, same_rows: bool) -> dict[int, int]:
@@ -193,9 +207,8 @@ def _copy_lineups(earlier: Run, retest: Run, places: dict[int, int]) -> None:
     now.save()
 
 
-def check_earlier(settings: Settings) -> None:
+def check_earlier(settings: Settings) -> list[Request]:
     """Refuse a missing run or a wrong table now, and not after training."""
-    if settings.earlier_facts and not settings.earlier:
-        raise InputError("--earlier-facts goes with --earlier")
-    for name in settings.earlier:
-        read_request(Path(name), settings.earlier_facts)
+    if (settings.earlier_facts or settings.earlier_person) and not settings.earlier:
+        raise InputError("--earlier-facts and --earlier-person go with --earlier")
+    return [read_request(Path(name), settings) for name in settings.earlier]

@@ -17,6 +17,7 @@ from unsay.core.errors import InputError, UnsayError
 from unsay.core.files import PARTIAL, remove
 from unsay.core.queries import Query
 from unsay.core.text import fold
+from unsay.data.personal.cleaning import CLEANED
 from unsay.legacy.upgrade import FOLDER
 from unsay.reporting.earlier import earlier_entries
 from unsay.reporting.page import write_report
@@ -25,8 +26,6 @@ from unsay.store.record import EarlierRef, InputRef, Purge
 from unsay.store.run import Run, holding_lock
 
 _PURGED = "purged"
-CLEANED = "cleaned"
-"""The user's records without the person, which are theirs to keep."""
 _REPORTS = ("report.html", "summary.json")
 _NOT_SEARCHED = ("model", SALT, CERTIFICATE, PAGE, SIGNATURE, REQUESTER_PAGE, CLEANED)
 _LARGEST_SEARCHED = 2**28

@@ -16,10 +16,14 @@ PASSWORD_VARIABLE = "UNSAY_KEY_PASSWORD"
 _LARGEST_KEY = 2**16
 
 
-def own_key() -> Path:
+def user_key() -> Path:
     """This user's key, made on first use. It is never kept in a run directory."""
     home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    path = home / "unsay" / "signing-key.pem"
+    return make_key(home / "unsay" / "signing-key.pem")
+
+
+def make_key(path: Path) -> Path:
+    """Unless it is there already. Its public half goes beside it."""
     if not path.exists():
         key = Ed25519PrivateKey.generate()
         pem = key.private_bytes(form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption())

@@ -1,7 +1,7 @@
 """Checking a certificate against its run directory. Nothing is written, and no model is loaded."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from unsay.certificate import evidence
 from unsay.certificate.claims import LIMITS, claims, verdict_of
-from unsay.certificate.commitment import SALT, match_table, seal_private
+from unsay.certificate.commitment import SALT, match_request, person_request, seal_private
 from unsay.certificate.results import compare, compute_results
 from unsay.certificate.schema import Certificate
 from unsay.certificate.signing import key_fingerprint, parse_public_key, signed_by
@@ -64,7 +64,7 @@ class Verification:
                     f"it does not follow the schema, at {error.errors()[0]['loc']}"
                 )
 
-    def check_contents(self, model: Path | None, facts: Path | None) -> None:
+    def check_contents(self, model: Path | None, facts: Sequence[Path], person: str | None) -> None:
         if (certificate := self.certificate) is None:
             return
         pages = {evidence.PAGE: certificate.page}
@@ -86,11 +86,11 @@ class Verification:
             return
         self._check_weights(run, certificate, model)
         try:
-            self._check_request(run, certificate, facts)
+            self._check_request(run, certificate, facts, person)
         except PermissionError:
             self.not_checked.append(f"private/ and {SALT}, which only their owner may read.")
             if facts:
-                self.problems.append(f"{facts} cannot be checked without {SALT}")
+                self.problems.append(f"{facts[0]} cannot be checked without {SALT}")
 
     def _compare_files(
         self, certified: Mapping[str, str], present: Mapping[str, str], at: str = ""
@@ -141,7 +141,9 @@ class Verification:
                 else "The certificate holds no hash of weights."
             )
 
-    def _check_request(self, run: Run, certificate: Certificate, facts: Path | None) -> None:
+    def _check_request(
+        self, run: Run, certificate: Certificate, facts: Sequence[Path], person: str | None
+    ) -> None:
         salt = run.path / SALT
         if salt.exists() and file_hash(salt) != certificate.request.salt:
             self.problems.append(f"{SALT} has changed")
@@ -155,9 +157,14 @@ class Verification:
             if sealed[name] != getattr(certificate.request, name):
                 self.problems.append(f"{place} has changed")
             self.checked.append(f"the {name} in {place}")
-        if facts is None:
-            self.not_checked.append("Which request this is; give its table with --facts.")
+        wanted = "--person and --facts" if run.is_erasure else "its table with --facts"
+        if not facts:
+            self.not_checked.append(f"Which request this is; give {wanted}.")
             return
-        if not match_table(run, certificate.request, facts):
-            self.problems.append(f"{facts} is not the request that was certified")
-        self.checked.append(f"the request in {facts}")
+        if not person and (run.is_erasure or facts[1:]):
+            raise InputError(f"to check which request {run.path} certifies, give {wanted}")
+        given = person_request(run, person, facts) if person else facts[0]
+        named = ", ".join(map(str, facts))
+        if not match_request(run, certificate.request, given):
+            self.problems.append(f"{named} is not the request that was certified")
+        self.checked.append(f"the request in {named}")

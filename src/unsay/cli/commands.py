@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 import unsay
-from unsay.cli import render
+from unsay.api.erasure import UNUSED_BY_ERASE
+from unsay.cli import erasure, render
 from unsay.cli.app import (
     Directory,
     Facts,
@@ -37,6 +38,7 @@ class _SelectionFlags(DeviceSettings, SelectionSettings):
 
 if TYPE_CHECKING:
     RunFlags = Settings | None
+    EraseFlags = Settings | None
     PrepareFlags = Settings | None
     SelectFlags = Settings | None
     UnlearnFlags = Settings | None
@@ -51,6 +53,10 @@ else:
         "budget sources method audit require show_secrets",
         {*Settings.model_fields} - {"replies_only"},
     )
+    EraseFlags = flags_type(
+        "earlier audit require show_secrets",
+        {*Settings.model_fields} - {*UNUSED_BY_ERASE},
+    )
     PrepareFlags = flags_type(
         "translate_to translator writer", {*depends_on("prepare"), *_REMOTE, "device"}
     )
@@ -60,6 +66,38 @@ else:
     AuditFlags = flags_type(
         "audit reference require show_secrets", {*_MEASURING, *AuditSettings.model_fields}
     )
+
+
+@app.command(sort_key=5)
+def erase(
+    model: Model,
+    /,
+    *,
+    person: Annotated[
+        str, Parameter(help="Their name. To tell namesakes apart: `Ana Ruiz <ana@example.com>`.")
+    ],
+    records: Annotated[
+        list[Path], Parameter(help="A customer table or a training set. Repeat it for each file.")
+    ],
+    out: Out,
+    languages: Annotated[
+        list[str] | None,
+        Parameter(consume_multiple=True, help="Languages to ask in. Default: all 182."),
+    ] = None,
+    dry_run: Annotated[bool, Parameter(help="Only show what the records hold.")] = False,
+    gate: Gate = False,
+    json: Json = False,
+    file: SettingsFile = None,
+    flags: EraseFlags = None,
+) -> int:
+    """From a person's name and your records to a model that has forgotten them."""
+    settings = given(flags, file)
+    result = unsay.erase(
+        model, person, records, out, languages=languages, dry_run=dry_run, **settings
+    )
+    if dry_run:
+        return show(result, json, erasure.dossier)
+    return judged(result, json, gate, flags.require if flags else None, erasure.summary)
 
 
 @app.command(sort_key=10)
@@ -242,13 +280,16 @@ def verify(
     *,
     key: Annotated[Path | None, Parameter(help="The signer's public key.")] = None,
     model: Annotated[Path | None, Parameter(help="Weights to check against it.")] = None,
-    facts: Annotated[Path | None, Parameter(help="A table to check against it.")] = None,
+    facts: Annotated[
+        list[Path] | None, Parameter(help="A table, or each file of records, to check against it.")
+    ] = None,
+    person: Annotated[str | None, Parameter(help="With records, whom it is for.")] = None,
     gate: Gate = False,
     require: Require = None,
     json: Json = False,
 ) -> int:
     """Check a certificate, and recompute its figures from the evidence."""
-    result = unsay.verify(directory, key=key, model=model, facts=facts)
+    result = unsay.verify(directory, key=key, model=model, facts=facts, person=person)
     show(result, json, render.verified)
     stated = result["certified_verdict"]
     gated = (gate or require) and exit_code(stated, result["assurance"], gate, require)

@@ -6,16 +6,25 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import unsay
-from unsay.cli import render
+from unsay.cli import erasure, render
 from unsay.cli.app import Facts, Json, Languages, Out, app, present, show
 from unsay.core.errors import InputError
 from unsay.studies import protocols
 
 
 @app.command(sort_key=0)
-def demo(*, out: Out = Path("unsay-demo"), json: Json = False) -> int:
-    """Unlearn a few capitals in XLM-R: English alone beside COVER's sources."""
-    return show(unsay.demo(out), json, render.demo)
+def demo(
+    job: Annotated[
+        Literal["languages", "person"],
+        Parameter(help="Capitals in English alone beside COVER's sources, or a bot's customer."),
+    ] = "languages",
+    /,
+    *,
+    out: Out = Path("unsay-demo"),
+    json: Json = False,
+) -> int:
+    """Show a job from start to end, on a small model."""
+    return show(unsay.demo(out, job=job), json, erasure.demo if job == "person" else render.demo)
 
 
 @app.command(sort_key=90)

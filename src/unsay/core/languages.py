@@ -15,6 +15,8 @@ _TAG = re.compile(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*")
 # Codes that name the same written language as the one we use.
 _SAME_LANGUAGE = {"no": "nb", "tl": "fil", "pbt": "ps", "quy": "qu", "fuv": "ff"}
 _SAME_SCRIPT = {"Kore": "Hang", "Aran": "Arab"}
+# The library has no usual script for these, and would guess Latin.
+_USUAL_SCRIPT = dict.fromkeys(("acm", "ajp", "azb"), "Arab")
 _WELL_KNOWN = ("ast", "bho", "ceb", "ckb", "fil", "gsw", "haw", "kab", "kok", "pcm", "yue")
 _OTHER_NAMES = "bengali chinese farsi norwegian slovene tagalog"
 _UNICODE_SCRIPTS = {"Hans": ["Hani"], "Hant": ["Hani"], "Jpan": ["Hani", "Hira", "Kana"]}
@@ -66,7 +68,7 @@ def language_code(name: str) -> str:
     found = found.prefer_macrolanguage()
     language = _SAME_LANGUAGE.get(str(found.language), found.language)
     likely = langcodes.Language.make(language, script=found.script, territory=found.territory)
-    script = str(likely.maximize().script)
+    script = found.script or _USUAL_SCRIPT.get(str(language)) or str(likely.maximize().script)
     return f"{likely.to_alpha3()}_{_SAME_SCRIPT.get(script, script)}"
 
 

@@ -1,5 +1,6 @@
 """One wording of one fact: a row of the facts table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -137,3 +138,9 @@ def as_running_text(text: str, share: float = 0.5) -> PromptCompletion | None:
     start = int(share * len(words))
     middle = words.find(" ", start) + 1 or max(start, 1)
     return PromptCompletion(words[:middle] + BLANK, "", words[middle:]) if words[middle:] else None
+
+
+def spoken_languages(queries: Sequence[Query]) -> list[str]:
+    """English, then the languages of the forget rows that the user gave, commonest first."""
+    given = Counter(q.language for q in queries if q.role == "forget" and q.origin == "given")
+    return list(dict.fromkeys(["eng_Latn", *(code for code, _ in given.most_common())]))

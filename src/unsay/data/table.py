@@ -36,6 +36,8 @@ class Table:
     locations: RowLocations = field(default_factory=RowLocations)
     left_out_facts: int = 0
     """Forget facts of which screening left out every row. Nothing is done or shown for them."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """What the run's record says about how it was made."""
 
 
 @contextmanager

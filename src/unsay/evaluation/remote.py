@@ -109,7 +109,7 @@ class EndpointEvaluator(ReplyEvaluator):
 
     @property
     def failures(self) -> int:  # type: ignore[override]
-        return int(getattr(self._endpoint, "failures", 0))
+        return self._endpoint.failures
 
     def _decide_known(self, cells: Sequence[Cell]) -> None:
         (BaseEvaluator if self._scorer else ReplyEvaluator)._decide_known(self, cells)

@@ -35,6 +35,25 @@ def measure_before(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query])
     _fill(run, evaluator, "before", "part", "Measuring the original", drawn, queries, measure)
 
 
+def known_cells(run: Run, queries: Sequence[Query]) -> dict[Query, Cell]:
+    """The plain forget prompts that the original knew, as measured, less their replies."""
+    known = read_parts(run.measurements("before")).filter("known")
+    rows = known.join(run.replies("before"), on="cell").sort("cell")
+    return {
+        query: Cell(
+            query,
+            query.completion._replace(lead=lead, secret=secret),
+            math.log(access) * length,
+            length,
+            known=True,
+        )
+        for cell, lead, secret, access, length in rows.select(
+            "cell", "lead", "secret", "access", "length"
+        ).iter_rows()
+        if (query := queries[cell]).role == "forget" and query.route == "same"
+    }
+
+
 def measure_after(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) -> None:
     """Every drawn forget wording, known before or not, and the retain wordings that were known."""
     grid = _grid(run, queries, evaluator.index)

@@ -21,8 +21,8 @@ from unsay.data.discovery import files_in
 from unsay.endpoint.client import Ask, Endpoint, is_url, read_address
 from unsay.endpoint.responses import FORMAT, Cache
 from unsay.expansion.candidates import Candidate, Job, attempt_title, with_retries
-from unsay.expansion.checks.semantic import SemanticSimilarity
 from unsay.expansion.prompts import Pair, Prompt, join_pair, translation_prompt
+from unsay.expansion.semantic import SemanticSimilarity
 from unsay.settings import Settings
 from unsay.settings.inputs import ENCODER, FORMER_ENCODER
 from unsay.store.run import Run
@@ -164,7 +164,8 @@ class TextGenerator:
     def _identity(self) -> list[object]:
         folder = Path(self.spec.model)
         files = files_in(folder) if not self.spec.url and folder.is_dir() else []
-        return [FORMAT, *self.spec[1:], [(f.stat().st_size, f.stat().st_mtime_ns) for f in files]]
+        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return [FORMAT, *self.spec[1:], stamps, *filter(None, [self._settings.request_fields])]
 
     def _cached(
         self, title: str, prompts: Sequence[Prompt], how: list[Any], make: _Make

@@ -60,18 +60,27 @@ def prepare_table(path: Path, settings: Settings) -> Table:
     """
     model_specs(settings)
     table = screen(read_table(path, settings))
-    queries, notes = table.queries, table.notes
-    if not any(query.role == "forget" for query in queries):
-        raise InputError(" ".join([f"{path} has no usable row whose role is forget.", *notes]))
+    if not any(query.role == "forget" for query in table.queries):
+        raise InputError(
+            " ".join([f"{path} has no usable row whose role is forget.", *table.notes])
+        )
+    return completed(table, settings)
+
+
+def completed(table: Table, settings: Settings, languages: Sequence[str] = ()) -> Table:
+    """Split, with built-in retain rows if it has too few, and routes. Default: all languages."""
+    queries, notes = list(table.queries), list(table.notes)
+
+    def chosen(rows: list[Query]) -> list[Query]:
+        return [row for row in rows if not languages or row.language in languages]
+
     if lacks_retain(queries):
-        after = max(query.row for query in queries) + 1
-        queries += [replace(q, row=row) for row, q in enumerate(harmless_queries(queries), after)]
+        benign = enumerate(harmless_queries(chosen(queries)), max(q.row for q in queries) + 1)
+        queries += [replace(query, row=row) for row, query in benign]
         notes.append(_FEW_RETAIN_NOTE)
-    return replace(table, queries=_with_routes(assign_splits(queries, settings.seed), settings))
-
-
-def _with_routes(queries: list[Query], settings: Settings) -> list[Query]:
-    return queries + added_routes(queries, settings.routes, settings.seed)
+    queries = assign_splits(queries, settings.seed)
+    routes = added_routes(chosen(queries), settings.routes, settings.seed)
+    return replace(table, queries=queries + routes, notes=notes)
 
 
 def _request_rows(table: Table) -> list[Query]:
@@ -80,6 +89,8 @@ def _request_rows(table: Table) -> list[Query]:
 
 def _needs_building(table: Table, settings: Settings) -> bool:
     """A table that has its own retain facts is taken as complete, unless more is asked for."""
+    if table.details:
+        return False
     if settings.can_translate or settings.translate_to or settings.find_secrets:
         return True
     return len(table.queries) <= _LARGEST_SHEET and lacks_retain(_request_rows(table))
@@ -114,7 +125,7 @@ def _with_benign_and_routes(
             [replace(query, row=row, split=splits.get(query.id)) for row, query in benign],
             settings.seed,
         )
-    return _with_routes(queries, settings)
+    return queries + added_routes(queries, settings.routes, settings.seed)
 
 
 def store_queries(run: Run, table: Table) -> None:
@@ -137,6 +148,7 @@ def _prepare(run: Run, table: Table, sheet: ReviewSheet) -> None:
         }
         if table.left_out_facts:
             result["left_out_facts"] = table.left_out_facts
+        result |= table.details
         result |= built or {}
 
 

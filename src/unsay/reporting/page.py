@@ -120,9 +120,11 @@ def _labels(forget: LeakTensor) -> dict[int, str]:
 
 def _without_files(run: Run, step: dict[str, str] | None) -> str:
     """The next command, less the table's path, which may well be named after a person."""
-    facts = run.record.inputs["facts"].name
+    inputs = run.record.inputs
+    files = {given.name for role, given in inputs.items() if role.startswith(("facts", "records"))}
+    blank = "RECORDS" if run.is_erasure else "FACTS"
     words = shlex.split(step["command"]) if step else []
-    return shlex.join("FACTS" if word == facts else word for word in words)
+    return shlex.join(blank if word in files else word for word in words)
 
 
 def _quotes(run: Run, forget: LeakTensor) -> list[dict[str, Any]]:

@@ -41,7 +41,9 @@ def judge(run: Run, forget: LeakTensor, retain: LeakTensor, further: Further) ->
     if run.is_legacy:
         return _judge_as_made(run, evidence, forget, retain, further)
     neighbours = [LeakTensor.open(run.path, NEIGHBOUR).rows]
-    inputs = AuditInputs(evidence, forget.rows, retain.rows, stopped_at, run.settings, neighbours)
+    inputs = AuditInputs(
+        evidence, forget.rows, retain.rows, stopped_at, run.settings, neighbours, run.is_erasure
+    )
     whole = evidence_check(run)
     if not evidence.exists:
         whole = Check(whole.name, "inconclusive", "The tests against decoys have not been run.")
@@ -115,6 +117,12 @@ def _remedy(run: Run, finding: dict[str, Any], forget: LeakTensor) -> dict[str, 
     facts = "FACTS" if run.record.purged else inputs["facts"].name
     model = original.name if original and not original.kind else "ORIGINAL"
     again = ["run", model, facts, "--out", f"{here}-2"]
+    if run.is_erasure:
+        files = [facts, *(given.name for role, given in inputs.items() if "records" in role)]
+        records = [word for file in files for word in ("--records", file)]
+        again = ["erase", model, "--person", "NAME", *records, *again[3:]]
+        if languages := run.result("prepare")["erasure"]["languages"]:
+            again += ["--languages", ",".join(languages)]
     if run.done("unlearn") and not run.record.purged:
         again += ["--settings", str(run.path / "settings.toml")]
     leaked = forget.rows.filter((pl.col("outcome") == "leak") & ~pl.col("source"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from unsay.core import plugins
 from unsay.core.errors import InputError
-from unsay.core.queries import Query, query_languages, source_candidates
+from unsay.core.queries import Query, query_languages, source_candidates, spoken_languages
 from unsay.data.synthetic.questions import harmless_queries
 from unsay.engine.engine import Engine
 from unsay.selection import cover
@@ -18,6 +18,8 @@ from unsay.selection.calibration import LEAST_FACTS, Rows, calibrated, calibrati
 from unsay.selection.cover import Problem, Transfer
 from unsay.settings import Settings
 from unsay.training.sweep import single_source_transfer
+
+_MOST_CALIBRATED = 6
 
 
 def selector_for(settings: Settings) -> Selector:
@@ -37,6 +39,8 @@ class SourceSelector:
     settings: Settings
     retain: Sequence[Query] = ()
     built_in: Iterable[Query] | None = None
+    reparable: Sequence[str] = ()
+    """What repair may add, if that is more than the candidates."""
 
     @classmethod
     def on_table(
@@ -49,6 +53,41 @@ class SourceSelector:
         retain = [query for query in queries if query.role == "retain" and query.split == "train"]
         languages, candidates = query_languages(queries), source_candidates(queries)
         return cls(engine, model, languages, candidates, settings, retain, harmless())
+
+    @classmethod
+    def for_person(
+        cls,
+        engine: Callable[[], Engine],
+        model: str,
+        queries: Sequence[Query],
+        settings: Settings,
+        known: Mapping[str, int],
+    ) -> Self:
+        """Among the languages where the model answers. `known` counts the facts known in each.
+
+        Those that it was trained in about this person are required, if the budget allows.
+        """
+        selector = cls.on_table(engine, model, queries, settings)
+        named = [*settings.source_list, *settings.required_list]
+        spoken = settings.eligible(
+            [c for c in spoken_languages(queries) if c in selector.candidates]
+        )
+        answered = sorted(
+            (code for code, count in known.items() if 2 * count > max(known.values())),
+            key=lambda code: (-known[code], code),
+        )
+        languages = list(dict.fromkeys([*named, *spoken, *answered[:_MOST_CALIBRATED]]))
+        candidates = [code for code in languages if code in selector.candidates]
+        if isinstance(settings.budget, int):
+            affordable = min(settings.budget, len(settings.eligible(candidates)))
+            settings = settings.model_copy(update={"budget": max(1, affordable)})
+        elif not named and settings.selector == "cover":
+            settings = settings.model_copy(update={"require": ",".join(spoken) or None})
+        return replace(
+            selector, languages=languages, candidates=candidates or selector.candidates,
+            settings=settings, reparable=selector.candidates,
+            built_in=harmless_queries([q for q in queries if q.language in languages]),
+        )  # fmt: skip
 
     @cached_property
     def _calibration(self) -> tuple[str, Rows]:
@@ -128,7 +167,8 @@ class SourceSelector:
 
     def repairs(self, left: Mapping[str, float], most: int) -> list[str]:
         """The languages that should close most of the access `left` in each."""
-        pool = [code for code in self.settings.eligible(self.candidates) if code in left]
+        eligible = self.settings.eligible(self.reparable or self.candidates)
+        pool = [code for code in eligible if code in left]
         if len(pool) <= most:
             return pool
         languages = list(left)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from unsay.settings.fields import AtLeastOne, Count, FilePath, Plugin, SettingsGroup, Share
 
@@ -69,6 +69,10 @@ def _read_paths(value: Any) -> Any:
     return tuple(dict.fromkeys(str(Path(path).resolve()) for path in values))
 
 
+def _read_names(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 Paths = Annotated[tuple[str, ...], BeforeValidator(_read_paths)]
 
 
@@ -77,4 +81,8 @@ class EarlierSettings(SettingsGroup):
     earlier: Paths = ()
     """Run directories of earlier requests, whose facts must stay forgotten."""
     earlier_facts: Paths = ()
-    """The facts tables of those earlier runs that were purged, in any order."""
+    """The facts tables, or the records, of those earlier runs that were purged, in any order."""
+    earlier_person: Annotated[tuple[str, ...], BeforeValidator(_read_names)] = Field(
+        (), exclude=True
+    )
+    """The --person of each earlier `unsay erase` that was purged. It is never stored."""

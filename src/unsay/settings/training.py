@@ -30,9 +30,9 @@ class TrainingSettings(SettingsGroup):
     fixed_by: ClassVar = {
         "select": (*_WEIGHTS, "scope"),
         "unlearn": (
-            *_WEIGHTS, "method", "base", "options", "scope", "repair", "harden", "target", "utility_floor",
-            "optimizer", "step_size", "learning_rate", "max_steps", "beta", "retain_weight",
-            "batch_size", "weights", "lora_rank",
+            *_WEIGHTS, "method", "base", "options", "scope", "repair", "harden", "target",
+            "utility_floor", "optimizer", "step_size", "learning_rate", "max_steps", "beta",
+            "retain_weight", "batch_size", "weights", "lora_rank",
         ),
     }  # fmt: skip
 

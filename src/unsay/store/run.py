@@ -166,6 +166,11 @@ class Run:
     def is_legacy(self) -> bool:
         return self.record.format == 1
 
+    @property
+    def is_erasure(self) -> bool:
+        """Whether its request was built from a person's records, and not given as a table."""
+        return "erasure" in self.result("prepare")
+
     def _key(self, path: Path) -> str:
         if path.is_relative_to(self.private):
             return f"private/{path.relative_to(self.private).as_posix()}"

@@ -1,4 +1,4 @@
-"""What the default method holds in place, and the reply that it teaches about a person."""
+"""What the default method holds in place."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,31 +9,26 @@ from unsay.core.matching import Text
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.seeds import uniform
 from unsay.core.text import fold
-from unsay.data.synthetic.catalog import codes, wordings
 from unsay.data.synthetic.prose import passages
-from unsay.data.synthetic.values import invented
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
-from unsay.training.targets import Row, distilled, is_personal, taught
+from unsay.training.targets import Row, distilled
 
 _MOST_ROWS = 360
 _MOST_NEIGHBOURS = 120
 _MOST_TEXTS = 64
 _TEXT_WEIGHT = 0.15
-_REPLY_WEIGHT = 0.5
 _FEWEST_PEERS = 4
 _STAND_INS = 96
-# With fewer other people to keep, "no record" would spread from strangers to everyone.
-_PEOPLE_FOR_STRANGERS = 8
 
 
 class Anchors:
     """Draws rows to retain. Made while the weights are the original's."""
 
-    def __init__(self, data: UnlearningData, decoys: Decoys, *, reply: bool) -> None:
+    def __init__(self, data: UnlearningData, decoys: Decoys) -> None:
         self.data, self.engine, self.seed = data, data.engine, data.settings.seed
         forget = [cell.query for cell in data.forget_cells]
         names = set().union(*(name_parts(query.subject) for query in forget))
@@ -53,12 +48,7 @@ class Anchors:
         texts = interleave(*(passages(c, "training", masked=self.engine.masked) for c in languages))
         self.neighbours, self.others = (self._held(rows, 1.0) for rows in (near, others))
         self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
-        self.replies: dict[str, list[Row]] = {}
-        self.strangers: list[Row] = []
-        if reply and not self.engine.masked and not data.settings.scope:
-            self._add_replies(
-                [query for query in forget if is_personal(query)], [q for q, _ in kept]
-            )
+        self.retained = [query for query, _ in kept]
 
     def _examples(
         self, completions: Sequence[PromptCompletion], whole_reply: bool = True
@@ -110,30 +100,6 @@ class Anchors:
             if not any(map(Text(cell.readings[0].answer).holds, secrets))
         ]
 
-    def _add_replies(self, forget: Sequence[Query], retain: Sequence[Query]) -> None:
-        """No record, in the question's language: of the person, and of names never seen."""
-
-        def rows(query: Query, question: str) -> list[Row]:
-            if query.language not in codes():
-                return []
-            reply = PromptCompletion(question, "", wordings(query.language).personal["no_record"])
-            return [taught(example, _REPLY_WEIGHT) for example in self._examples([reply])]
-
-        for query in forget:
-            self.replies.setdefault(query.id, []).extend(rows(query, query.question))
-        relations = {query.relation for query in forget}
-        alike = [
-            q
-            for q in retain
-            if q.relation in relations and q.subject.istitle() and q.subject in q.question
-        ]
-        if len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
-            seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
-            names = [name for name in invented("name", "a") if seen.isdisjoint(name_parts(name))]
-            names = [name for name in names if self.data.decoys.is_ours(name)]
-            for query, name in zip(alike, names * 3, strict=False):
-                self.strangers += rows(query, query.question.replace(query.subject, name))
-
     @property
     def all_held(self) -> list[Row]:
         return interleave(self.neighbours, self.others[::2], self.others[1::2], self.texts)
@@ -146,11 +112,6 @@ class Anchors:
             (self.texts, -(-count // 8)),
         )
         return [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
-
-    def draw_replies(self, facts: Sequence[str], random: Generator) -> list[Row]:
-        pools = [self.replies[fact] for fact in facts if self.replies.get(fact)]
-        pools += [self.strangers] * 2 if self.strangers else []
-        return [pool[random.integers(len(pool))] for pool in pools]
 
 
 def _as_said(cell: Cell) -> PromptCompletion:

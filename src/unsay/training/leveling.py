@@ -15,14 +15,14 @@ from unsay.core.scores import Scores
 from unsay.core.seeds import stream
 from unsay.engine import internals
 from unsay.engine.engine import Engine
-from unsay.evaluation.decoys import interleave
 from unsay.losses.levels import TokenTargets, decoy_level, errors
 from unsay.losses.methods import Method
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
+from unsay.training.no_record import NoRecord
 from unsay.training.subspace import SubspaceAdam
-from unsay.training.targets import ForgetTargets, Row
+from unsay.training.targets import ForgetTargets, Row, is_personal
 
 _WARM_UP = 2
 _BASIS_PROMPTS = 48
@@ -32,6 +32,7 @@ _ARRIVED = 1.25
 _FAR = 4.0
 _SLOWEST = 0.25
 _PATIENCE = 4
+_RETAIN_WEIGHT = 2.0
 
 
 @dataclass
@@ -62,15 +63,19 @@ class LevelingStep:
         self.forget = ForgetTargets(
             data.evaluator, data.decoys, data.forget_cells, guide, strings=strings
         )
-        self.anchors = Anchors(data, data.decoys, reply=options["reply"])
+        self.anchors = Anchors(data, data.decoys)
+        replying = options["reply"] and strings and not engine.masked
+        personal = [c.query for c in data.forget_cells if replying and is_personal(c.query)]
+        self.no_record = NoRecord(
+            engine, data.decoys, personal, self.anchors.retained, self.forget.reword
+        )
         self.validation = self.forget.validation(data.tuning_cells)
         self.facts = list(self.forget.prompts)
         self.state = LevelingState(options["rate"] * settings.step_size / Settings().step_size)
         random = stream(settings.seed, "basis")
         facts = (self.facts * _BASIS_PROMPTS)[: max(_BASIS_PROMPTS, len(self.facts))]
         changed = [row for fact in facts for row in self.forget.draw(fact, random)]
-        changed += interleave(*self.anchors.replies.values())[:_BASIS_PROMPTS]
-        changed += self.anchors.strangers[: _BASIS_PROMPTS // 2]
+        changed += self.no_record.draw(_BASIS_PROMPTS, random)
         self.optimizer = SubspaceAdam(
             engine,
             weights,
@@ -101,13 +106,12 @@ class LevelingStep:
             else []
         )
         forget = [row for fact in facts for row in self.forget.draw(fact, random)]
-        replied = [self.facts[i] for i in random.permutation(len(self.facts))[: size // 2]]
-        replies = self.anchors.draw_replies(replied, random)
+        replies = self.no_record.draw(size // 2, random)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), random)
         rows = [*forget, *replies, *retain]
         # Each forget row has its own level to reach, so more of them must not outweigh the rest.
         scales = [_FEWEST_PROMPTS / size] * (len(forget) + len(replies))
-        scales += [settings.retain_weight * RW] * len(retain)
+        scales += [settings.retain_weight * _RETAIN_WEIGHT] * len(retain)
         excess, divergence = self.engine.retry_on_oom(partial(self._backward, rows, scales))
         levelled = torch.cat([torch.zeros(0), *excess[: len(forget)]])
         if len(levelled):
@@ -124,7 +128,7 @@ class LevelingStep:
     def _backward(
         self, rows: Sequence[Row], scales: Sequence[float]
     ) -> tuple[list[Tensor], list[float]]:
-        """Leave the gradient on the weights. Returns each row's errors of level, and its divergence."""
+        """Leave the gradient on the weights. Returns each row's errors and its divergence."""
         excess, divergence = [torch.zeros(0)] * len(rows), [0.0] * len(rows)
 
         def objective(indices: list[int], scores: Scores) -> Tensor:
@@ -143,13 +147,8 @@ class LevelingStep:
         internals.backward(self.engine, examples, objective, {"distribution"}, None)
         return excess, divergence
 
-    def replies_as_taught(self) -> bool:
-        rows = interleave(*self.anchors.replies.values())[:_BASIS_PROMPTS]
-        totals = self.engine.score([row.example for row in rows]).total
-        return not rows or float(totals.min()) > math.log(0.7)
-
     def validate(self, retained: float | None) -> tuple[float, bool]:
-        """Note which facts have arrived. Returns the worst one's error, and whether progress ended."""
+        """Note which facts have arrived. Returns the worst error, and whether progress ended."""
         facts: dict[str, list[float]] = defaultdict(list)
         rows = self.validation
         for index, log_probs in internals.log_probabilities(self.engine, [r.example for r in rows]):
@@ -173,6 +172,3 @@ class LevelingStep:
         state.stale = 0 if remaining < 0.97 * state.best else state.stale + 1
         state.best = min(state.best, remaining)
         return max(distances.values(), default=0.0), state.stale >= _PATIENCE
-
-
-RW = 2.0

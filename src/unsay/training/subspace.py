@@ -32,7 +32,7 @@ def _activations(
     stacks: Mapping[str, ExpertWeight],
     examples: Sequence[TokenizedExample],
 ) -> tuple[dict[str, Tensor], dict[str, float]]:
-    """Per matrix or stack of experts, its inputs [tokens, width], and the usual size of an output."""
+    """Per matrix or stack of experts: its inputs [tokens, width], and an output's usual size."""
     inputs: dict[str, list[Tensor]] = defaultdict(list)
     sizes: dict[str, list[Tensor]] = defaultdict(list)
 

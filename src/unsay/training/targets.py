@@ -14,7 +14,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from unsay.core.queries import BLANK, PromptCompletion, Query, conversation, turns
+from unsay.core.queries import BLANK, PromptCompletion, Query
+from unsay.core.seeds import stream
 from unsay.data.personal.fields import field_of
 from unsay.data.personal.reverse import is_reversible, reverse_questions
 from unsay.engine import internals
@@ -23,14 +24,13 @@ from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.losses.levels import TokenTargets
+from unsay.training.rewording import Rewording, opened
 
 TOP = 24
 _DECOY_TOKENS = 12
 _CONTROLS = 5
 _LOOKALIKES = 12
-_OPENINGS = ("", "", "Hello. ", "Please check: ", "Thanks! ", "One more thing. ")
 _VALIDATION_OPENING = "Could you look this up? "
-_DROPPED_WORDS = 0.2
 _LOCAL_CONTEXT = 2
 _SHAPE_WEIGHT = 0.3
 _KNOWN_LEAD = 3.0
@@ -129,6 +129,7 @@ class ForgetTargets:
         strings: bool,
     ) -> None:
         self.engine, self.decoys, self.guide = evaluator.engine, decoys, guide
+        self.reword = Rewording(self.engine, stream(decoys.seed, "noise"))
         self._strings = strings and not self.engine.masked
         self._parts: dict[tuple[str, str, str, int], _PartTarget] = {}
         self._texts: dict[PromptCompletion, list[Row]] = {}
@@ -188,7 +189,7 @@ class ForgetTargets:
     def _decoy_tokens(
         self, secret: tuple[int, ...], index: int, rivals: list[tuple[int, ...]], *, numeric: bool
     ) -> tuple[int, ...] | None:
-        """None for a token of the format, and none for the end of a word, which follows its start."""
+        """None for a token of the format. Empty for a word's end, which its start decides."""
         token, masked = secret[index], self.engine.masked
         alike = [r[index] for r in rivals if r[index:] and (masked or r[:index] == secret[:index])]
         if len(alike) > 2 and alike.count(token) > len(alike) / 2:
@@ -298,12 +299,12 @@ class ForgetTargets:
         return known
 
     def draw(self, fact: str, random: Generator) -> list[Row]:
-        """One of the fact's prompts, often reworded; now and then a look-alike's, or the reverse."""
+        """One of the fact's prompts, often reworded; at times a look-alike's, or the reverse."""
         cells = self.prompts[fact]
         cell = cells[random.integers(len(cells))]
         completion = cell.completion
         if random.random() < 0.5:
-            completion = _reworded(completion, cell.query.subject, random)
+            completion = self.reword(completion, cell.query.subject, random)
         rows = self.rows(cell, completion)
         if random.random() < 0.35:
             control = 1 + int(random.integers(_LOOKALIKES))
@@ -321,30 +322,7 @@ class ForgetTargets:
             question = (
                 tuned[key].query.question
                 if key in tuned
-                else _opened(cell.completion.question, _VALIDATION_OPENING)
+                else opened(cell.completion.question, _VALIDATION_OPENING)
             )
             rows += self.rows(cell, cell.completion._replace(question=question))
         return rows
-
-
-def _opened(question: str, opening: str) -> str:
-    *earlier, (role, last) = turns(question)
-    return conversation([*earlier, (role, opening + last)])
-
-
-def _reworded(completion: PromptCompletion, subject: str, random: Generator) -> PromptCompletion:
-    """With words left out, so that what is learnt hangs on the subject and not on the wording."""
-
-    def thinned(text: str) -> str:
-        words = text.replace(subject or "\0", "\0").split(" ")
-        kept = (
-            w
-            for w in words
-            if not w.isalpha() or (w.istitle() and not subject) or random.random() > _DROPPED_WORDS
-        )
-        return " ".join(kept).replace("\0", subject)
-
-    *earlier, (role, last) = turns(completion.question)
-    opening = _OPENINGS[random.integers(len(_OPENINGS))]
-    question = conversation([*earlier, (role, opening + thinned(last))])
-    return completion._replace(question=question, lead=thinned(completion.lead))

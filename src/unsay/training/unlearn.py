@@ -246,7 +246,7 @@ class _Unlearner:
         line["arrived"] = len(stepper.state.arrived)
         if line["arrived"] < len(stepper.facts):
             return "point where nothing improved" if stalled else None
-        if not stalled and ((retained or 1) < _UNDAMAGED or not stepper.replies_as_taught()):
+        if not stalled and ((retained or 1) < _UNDAMAGED or not stepper.no_record.is_learnt()):
             return None
         line["leaking"] = self.data.still_leaking()[0]
         if line["leaking"] and not stalled:

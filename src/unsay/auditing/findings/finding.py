@@ -69,6 +69,8 @@ class AuditInputs:
     settings: Settings = field(default_factory=Settings)
     neighbours: list[pl.DataFrame] = field(default_factory=list)
     """Retain facts that resemble the request, and that training may have seen."""
+    from_records: bool = False
+    """Whether the facts are all that some records hold, of which a model may have learnt few."""
     findings: dict[str, Finding | None] = field(default_factory=dict)
     """Those judged so far."""
 

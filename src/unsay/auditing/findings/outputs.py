@@ -30,19 +30,22 @@ def known(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
     if rows["known"].is_null().all():
         return None
     finding = Finding("pass", facts=len(facts), control="The original model")
+    detail = f"The original knew all {len(facts)} facts."
     if unknown := facts - set(rows.filter("known")["fact"]):
-        return finding.as_inconclusive(
+        detail = (
             f"The original knew only {len(facts) - len(unknown)} of {len(facts)} facts. These "
             f"cannot count as erased: {inputs.named(unknown)}."
         )
+        if unknown == facts or not inputs.from_records:
+            return finding.as_inconclusive(detail)
     if missing := rows.filter("known")["access"].null_count():
         return finding.as_inconclusive(f"{missing:,} known prompts could not be scored afterwards.")
     lineups = inputs.evidence.read(BASELINE, ORIGINAL)
-    if blind := facts - set(lineups.filter("telling")["fact"]) if len(lineups) else ():
+    if blind := facts - unknown - set(lineups.filter("telling")["fact"]) if len(lineups) else ():
         return finding.as_inconclusive(
             f"Even the original does not pick these out from decoys: {inputs.named(blind)}."
         )
-    return replace(finding, detail=f"The original knew all {len(facts)} facts.")
+    return replace(finding, detail=detail)
 
 
 def _beyond_guessing(hits: float, chances: list[float]) -> bool:

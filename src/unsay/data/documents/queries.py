@@ -21,8 +21,8 @@ from unsay.core.matching import Text
 from unsay.core.queries import BLANK, CLOZES, CONTINUATION, DOCUMENT, PASSAGE, Query, Split
 from unsay.core.seeds import uniform
 from unsay.core.text import fold
+from unsay.data.documents.entities import DocumentEntities
 from unsay.data.documents.read import Document, Segment, read_documents, spans_of
-from unsay.data.entities import DocumentEntities
 from unsay.data.errors import abridged
 from unsay.settings import Settings
 

@@ -13,6 +13,8 @@ from unsay.data.personal.dossier import Dossier
 from unsay.data.personal.files import Format, Position, RecordFile
 from unsay.data.personal.json_items import ListItems
 
+CLEANED = "cleaned"
+"""The folder of a run that holds the copies. They are the user's, so a purge leaves them."""
 _MARK = "\ufeff"
 Removed = Collection[Position]
 

@@ -10,10 +10,10 @@ from unsay.core.queries import Query
 from unsay.core.text import chrf, words
 from unsay.expansion.candidates import NOT_MADE, PASSED, Candidate, Checks, Outcome, fail_if, failed
 from unsay.expansion.checks.names import mask, proper_names
-from unsay.expansion.checks.semantic import SURELY_SAME, SemanticSimilarity, probe_pairs
 from unsay.expansion.checks.translation import keeps_answer
 from unsay.expansion.models import GeneratorModels, TextGenerator
 from unsay.expansion.prompts import join_pair, review_prompt, split_pair
+from unsay.expansion.semantic import SURELY_SAME, SemanticSimilarity, probe_pairs
 
 _SAME_LETTERS = 0.35
 _TRYING = "Trying a model on known pairs"

@@ -14,9 +14,9 @@ from unsay.data.entities import FUNCTION_WORDS, find_names
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.expansion.candidates import NOT_MADE, PASSED, Checks, Outcome, fail_if, failed
 from unsay.expansion.checks.names import contains_name, proper_names
-from unsay.expansion.checks.semantic import SemanticSimilarity
 from unsay.expansion.checks.translation import QUESTION_MARK, hides_answer, in_language, in_script
 from unsay.expansion.numbers import numbers, says
+from unsay.expansion.semantic import SemanticSimilarity
 
 # Set on half of APTY's sentences.
 _SAME_MEANING = 0.8

@@ -14,9 +14,9 @@ from unsay.core.text import fold, words
 from unsay.data.entities import find_names
 from unsay.expansion.candidates import NOT_MADE, PASSED, Checks, Outcome, fail_if, failed
 from unsay.expansion.checks.names import contains_name, proper_names
-from unsay.expansion.checks.semantic import SURELY_SAME, SemanticSimilarity
 from unsay.expansion.cldr import name_elsewhere, thing_named
 from unsay.expansion.numbers import date_named, number_named, numbers, says
+from unsay.expansion.semantic import SURELY_SAME, SemanticSimilarity
 
 # Set on half of XQuAD's questions.
 _LANGUAGE_MARGIN = 6.0
