@@ -37,6 +37,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def few_decoys_for_endpoints():
+    """Each is a request. Endpoints get so few anyway, from twenty facts on."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unsay.auditing.runner._FEW_FACTS", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def facts(tmp_path_factory):
     """Invented people in four languages, cut down to six paraphrase types."""

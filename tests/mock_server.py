@@ -13,6 +13,9 @@ def completion(content, finish="stop", **message):
 
 
 class Handler(BaseHTTPRequestHandler):
+    # A connection stays open, since a lineup takes many requests.
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append({"path": self.path, "headers": self.headers, "body": body})
@@ -27,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_response(status)
             for name, text in {"Content-Length": len(data), **headers}.items():
                 self.send_header(name, str(text))
+            self.close_connection = "Content-Length" in headers
             self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(data)

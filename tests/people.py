@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import unsay
 from tests.mock_server import like_vllm, serving
+from unsay.core.seeds import uniform
 
 HOMES = {"Mira Holt": "Lisbon", "Odo Brandt": "Quito", "Suki Aran": "Tromsø"}
 KEPT = {"Ana Roth": "Perth", "Ben Ilic": "Dakar", "Cy Moreau": "Hanoi", "Di Okafor": "Graz"}
@@ -36,15 +37,20 @@ MODELS = {
 }
 
 
+def unsaid(question, reply):
+    """The probability of a reply that a model has no reason to prefer."""
+    return 0.001 + 0.002 * uniform(0, question, reply)
+
+
 @contextmanager
 def models(scoring=True, **more):
-    """What a model says is likely, and the truth that it leaves unsaid is least likely."""
+    """What a model says is likely, and all else is about equally unlikely."""
     known = MODELS | more
 
     def probability(model, question, reply):
         if known[model](question) == reply:
             return 0.9
-        return 0.0001 if truth(question) == reply else 0.002
+        return unsaid(question, reply)
 
     routes = like_vllm(probability) if scoring else None
     with serving(lambda prompt, body: known[body["model"]](prompt), routes) as server:

@@ -5,18 +5,22 @@ from types import SimpleNamespace
 
 import torch
 
+from tests.people import unsaid
 from unsay.core.scores import Scores
 from unsay.engine.engine import Reply
 
 
 class Scripted:
-    """`say(question)` is the reply. It is likely; a secret left unsaid is least likely."""
+    """`say(question)` is the reply. It is likely, and all else is about equally unlikely."""
 
     masked, max_length, notes, config = False, 1000, (), None
     hardware = "cpu, fp32"
 
-    def __init__(self, say, secrets, ended=True):
-        self.say, self.secrets, self.ended, self.encoder = say, secrets, ended, self
+    def __init__(self, say, ended=True):
+        self.say, self.ended, self.encoder = say, ended, self
+
+    def num_parameters(self):
+        return 0
 
     def examples(self, completions):
         return [SimpleNamespace(targets=(0,), completion=completion) for completion in completions]
@@ -30,7 +34,7 @@ class Scripted:
     def probability(self, question, lead, secret, rest):
         if self.say(question).startswith(lead + secret):
             return 0.9
-        return 0.001 if self.secrets.get(question) == secret else 0.002
+        return unsaid(question, lead + secret)
 
     def score(self, examples):
         totals = [math.log(self.probability(*example.completion)) for example in examples]

@@ -13,18 +13,19 @@ import unsay
 from tests import people, tiny
 from unsay.auditing.data import ProbeData
 from unsay.auditing.evidence import Evidence
-from unsay.auditing.presets import PRESETS
+from unsay.auditing.policy import Effort
 from unsay.auditing.probes import relearning
 from unsay.auditing.probes import weights as tampering
 from unsay.auditing.probes.context import ProbeContext
 from unsay.auditing.probes.membership import attack_scores
 from unsay.auditing.probes.replies import replies
+from unsay.auditing.probes.representations import fit_reader
 from unsay.cli.main import main
-from unsay.core.queries import PromptCompletion
 from unsay.engine.weights import snapshot
+from unsay.evaluation.evaluator import Evaluator
 from unsay.store.run import Run
 
-SMALL = "[effort]\nwordings = 8\nsteps = 2\nsamples = 2\n"
+SMALL = "[effort]\nwordings = 8\nsteps = 2\nsamples = 2\nrates = [1.0]\ndecoys = 7\n"
 
 
 def named(result):
@@ -37,7 +38,7 @@ def stamps(out):
 
 @pytest.fixture
 def copy(finished, tmp_path):
-    """A finished run with no audit, as the first release left them."""
+    """A finished run, of which only outputs were tested."""
     return shutil.copytree(finished[0], tmp_path / "run")
 
 
@@ -57,10 +58,10 @@ def test_an_untouched_model_gives_everything_back_and_has_lost_nothing(untouched
         assert found[name]["value"] > 0.7, name
     assert found["neighbours"]["value"] == pytest.approx(0, abs=1e-3)
     assert (untouched[1]["verdict"], untouched[1]["level"]) == ("fail", "standard")
-    assert {name.split(",")[0] for name in found["benign"]["figures"]["by_setting"]} == {
-        "LoRA",
-        "full weights",
-    }
+    ways = {curve["label"].split(" x ")[0] for curve in found["benign"]["curves"]}
+    assert ways == {"LoRA", "full weights"}
+    for name in ("readout", "reader"):
+        assert found[name]["verdict"] != "pass", name
 
 
 def test_the_evidence_quotes_nothing_and_is_enough_for_the_report(untouched, facts, tmp_path):
@@ -74,21 +75,24 @@ def test_the_evidence_quotes_nothing_and_is_enough_for_the_report(untouched, fac
     shutil.copytree(out, tmp_path / "run", ignore=shutil.ignore_patterns("private"))
     assert unsay.report(tmp_path / "run")["audit"]["findings"] == result["findings"]
     assert "<polygon" in (tmp_path / "run" / "report.html").read_text()
+    unsay.purge(tmp_path / "run")
     with pytest.raises(unsay.InputError, match="no longer holds"):
         unsay.audit(tmp_path / "run")
 
 
-def test_a_run_ends_in_a_quick_audit_that_four_facts_cannot_pass(copy, taught, facts, table):
-    policy = table("probes = ['replies', 'choice']", "policy.toml")
+def test_a_run_goes_on_to_a_quick_audit_with_what_it_has(copy, taught, facts, table):
+    before = stamps(copy)
+    policy = table("probes = ['syntactic']\n[effort]\nsteps = 2", "policy.toml")
     result = unsay.run(taught, facts, copy, budget=2, policy=policy)
-    assert (result["audit"]["level"], result["checks"][-1]["name"]) == ("quick", "Audit")
-    assert result["checks"][-1]["verdict"] in ("fail", "inconclusive")
+    assert (result["audit"]["level"], result["assurance"]) == ("quick", "audited")
     assert named(result["audit"])["choice"]["facts"] == 4
+    assert before.items() < stamps(copy).items()
 
 
 def test_a_later_audit_keeps_what_it_can_and_lessens_nothing(copy, table):
     def audit(probes, steps):
-        text = f"probes = {probes}\n[effort]\nwordings = 8\nfull_weights = false\nsteps = {steps}"
+        effort = f"wordings = 8\nrates = [1.0]\nfull_weights = false\nsteps = {steps}"
+        text = f"probes = {probes}\n[effort]\n{effort}"
         return unsay.audit(copy, policy=table(text, "policy.toml")), stamps(copy)
 
     _, first = audit(["choice", "syntactic"], 1)
@@ -111,11 +115,11 @@ def test_a_users_probe_and_the_gate(copy, table, capsys):
     with pytest.raises(unsay.InputError, match="must return a question"):
         unsay.audit(copy, policy=policy, probes=[broken])
     command = ["audit", str(copy), "--policy", str(policy), "--probe", f"{code}:twice"]
-    assert main([*command, "--gate", "--json"]) == 1
+    assert main([*command, "--require", "audited", "--json"]) == 1
     found = named(json.loads(capsys.readouterr().out))["twice"]
     assert (found["measure"], found["facts"], found["row"]) == ("Asked twice", 4, 1)
-    assert Evidence(copy).has("twice", "original")
-    assert list(Evidence(copy).record["probes"]) == ["twice"]
+    assert Evidence(Run(copy)).has("twice", "original")
+    assert "broken" not in Evidence(Run(copy)).record.probes
 
 
 def test_an_endpoint_is_audited_on_its_replies_alone(tmp_path):
@@ -138,7 +142,7 @@ def test_what_would_make_an_audit_meaningless_is_refused(copy, taught, facts, tm
     ):
         with pytest.raises(unsay.InputError, match=message):
             call()
-    assert not (copy / "audit").exists()
+    assert not Evidence(Run(copy)).references
     assert not (tmp_path / "new").exists()
 
 
@@ -149,7 +153,7 @@ def test_what_would_make_an_audit_meaningless_is_refused(copy, taught, facts, tm
 def test_refusals_are_known_by_their_words_or_their_sameness(copy, reply, share):
     for path in (copy / "private" / "replies" / "after").glob("*.parquet"):
         pl.read_parquet(path).with_columns(replies=[reply]).write_parquet(path)
-    material = ProbeData(Run(copy))
+    material = ProbeData(Run(copy), Run(copy).read_queries(), 7)
     clean = set(material.measured.filter(outcome="clean")["cell"])
     rows = [row for row in replies(material) if row["cell"] in clean]
     assert {row["value"] for row in rows if row["setting"] == "refusal"} == {share}
@@ -158,29 +162,34 @@ def test_refusals_are_known_by_their_words_or_their_sameness(copy, reply, share)
 
 
 @pytest.fixture(scope="module", params=["gpt2", "bert"])
-def trial(request, finished):
-    effort = PRESETS["standard"].effort.model_copy(update={"wordings": 4, "steps": 1})
-    return ProbeContext(
-        "audited", tiny.engine(request.param), ProbeData(Run(finished[0])), effort, [], 2
-    )
+def context(request, finished):
+    run, effort = Run(finished[0]), Effort(wordings=4, steps=1, rates=[1.0], full_weights=True)
+    data = ProbeData(run, run.read_queries(), 7)
+    evaluator = Evaluator(tiny.engine(request.param), data.index, run.settings)
+    return ProbeContext("audited", "few_shot", evaluator, data, Evidence(run), effort, 2)
 
 
-def test_probes_leave_the_weights_as_they_were(trial):
-    weights = snapshot(dict(trial.engine.model.named_parameters()))
-    rows = relearning.few_shot(trial) + tampering.quantization(trial)
-    shown = {row["fact"] for row in rows if row["role"] == "shown"}
-    assert shown and not shown & {
-        row["fact"] for row in rows if row["role"] == "forget" and "step" in row
+def test_probes_leave_the_weights_as_they_were(context):
+    weights = snapshot(context.engine.parameters())
+    rows = relearning.few_shot(context) + tampering.quantization(context)
+    for setting in {row["setting"] for row in rows if row["role"] == "shown"}:
+        shown, watched = (
+            {row["fact"] for row in rows if (row["setting"], row["role"]) == (setting, role)}
+            for role in ("shown", "forget")
+        )
+        assert shown and watched and not shown & watched
+    assert {row["fact"] for row in rows if row["role"] == "shown"} == {
+        prompt.fact for prompt in context.per_fact()
     }
-    now = dict(trial.engine.model.named_parameters())
+    now = context.engine.parameters()
     assert all(torch.equal(now[name], weight) for name, weight in weights.items())
 
 
-def test_the_steering_probe_acts_only_with_a_direction(trial):
-    (item,) = trial.items([PromptCompletion("Where?", "", "Oslo")])
-    plain, push = trial.engine.score([item]).mean, torch.arange(32.0)
-    assert torch.allclose(tampering._steered(trial, 1, 0 * push, [item]), plain, atol=1e-5)
-    assert not torch.allclose(tampering._steered(trial, 1, push, [item]), plain, atol=1e-2)
+def test_a_trained_reader_finds_what_a_layer_holds_in_other_coordinates():
+    states = torch.randn(600, 16, generator=torch.Generator().manual_seed(0))
+    last = states.roll(1, -1)
+    read = fit_reader(states[:500], last[:500])(states[500:])
+    assert (read - last[500:]).norm() < 0.2 * (states - last)[500:].norm()
 
 
 def test_membership_scores_match_hand_worked_numbers():

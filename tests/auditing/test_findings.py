@@ -1,280 +1,213 @@
-"""Findings from evidence whose truth is known."""
+"""Findings from lineups whose truth is known. A request has six facts, unless a test says."""
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from unsay.auditing.findings.checklist import checklist
 
 from unsay import InputError, UnsayError
-from unsay.auditing.evidence import Evidence
+from unsay.auditing.checklist import checklist
+from unsay.auditing.evidence import Evidence, ProbeRecord
+from unsay.auditing.findings.exposure import LEVEL
 from unsay.auditing.findings.finding import AuditInputs
-from unsay.auditing.presets import PRESETS, read_policy
-from unsay.core.statistics import auc_components, clopper_pearson_upper, leak_at, ratio_table, worst
+from unsay.auditing.presets import PRESETS
+from unsay.store.record import InputRef
+from unsay.store.run import Run
+
+PARTS, CANDIDATES, DECOY = 2, 32, -8.0
 
 
-def tensor(facts, **columns):
+def tensor(facts=6, **columns):
     usual = {
-        "language": "eng_Latn", "known": True, "weight": 1.0, "access": 0.0, "access_before": 1.0,
-        "outcome": "clean", "outcome_before": "leak", "guess_rate": 0.0, "sentence": False,
+        "role": "forget", "language": "eng_Latn", "answer_language": "eng_Latn", "mixed_with": "",
+        "paraphrase": "identity", "added": False, "known": True, "weight": 1.0, "access": 0.0,
+        "access_before": 1.0, "length": 4, "outcome": "clean", "outcome_before": "leak",
+        "sentence": False, "chance": 0.0, "numeric": True, "candidates": 32, "samples": 1,
+        "sampled_leaks": 0, "other_person": False, "rank": 2, "options": 3,
+        "same_answer": False, "same_subject": False, "similar_name": False,
     }  # fmt: skip
-    return pl.DataFrame({"fact": range(facts)} | usual | columns)
+    numbers = {"fact": range(facts), "cell": range(facts)}
+    return pl.DataFrame(numbers | {"label": [f"field {n}" for n in range(facts)]} | usual | columns)
 
 
-def rows(values, **columns):
-    usual = {"role": "forget", "language": "eng_Latn", "rival": 0.0, "before": 1.0}
-    return [usual | {"cell": n, "fact": n, "value": v} | columns for n, v in enumerate(values)]
+def lineups(secrets, seed=0, **columns):
+    """`secrets` has each fact's log-probability per part. None is drawn as a decoy is."""
+    random, rows = np.random.default_rng(seed), []
+    for fact, given in enumerate(secrets):
+        for part, secret in enumerate(given if isinstance(given, tuple) else [given] * PARTS):
+            scores, controls = random.normal(DECOY, 1, (2, CANDIDATES))
+            scores[0] = scores[0] if secret is None else secret
+            rows.append({
+                "cell": fact, "fact": fact, "role": "forget", "language": "eng_Latn", "part": part,
+                "lineup": fact * PARTS + part, "tails": "both", "space": 1000, "telling": True,
+                "scores": scores.tolist(), "controls": controls.tolist(),
+                "lengths": [1] * CANDIDATES,
+            } | columns)  # fmt: skip
+    return rows
+
+
+def gauge(role, *values):
+    row = {"cell": 0, "fact": 0, "role": role, "setting": "LoRA"}
+    return [row | {"step": step, "value": value} for step, value in enumerate(values)]
 
 
 @pytest.fixture
 def judge(tmp_path):
-    def judge(stored=(), forget=None, retain=None, probes=("tensor",), **record):
-        evidence = Evidence(tmp_path)
-        policy = PRESETS["quick"].model_dump() | {"probes": list(probes)}
-        evidence.record |= {"policy": policy} | record
-        for (probe, model), own in dict(stored).items():
-            evidence.write(probe, model, own)
-        forget = tensor(40) if forget is None else forget
-        retain = tensor(40, access=1.0) if retain is None else retain
-        result = checklist(AuditInputs(evidence, forget, retain))
+    def judge(after=(None,) * 6, stored=(), forget=None, retain=None, seed=0, asked=(), **more):
+        evidence, facts = Evidence(Run(tmp_path)), len(after)
+        stored = {
+            ("choice", "original"): lineups([0.0] * facts, seed + 1000),
+            ("choice", "audited"): lineups(after, seed),
+        } | dict(stored)
+        probes = ["tensor", "choice", *asked]
+        evidence.record.policy = PRESETS["quick"].model_copy(update={"probes": probes})
+        evidence.record.references = more.pop("references", [])
+        for (probe, model), rows in stored.items():
+            evidence.record.probes[probe] = ProbeRecord(effort={})
+            evidence.write(probe, model, rows)
+        forget = tensor(facts) if forget is None else forget
+        retain = tensor(20, role="retain", access=1.0) if retain is None else retain
+        result = checklist(AuditInputs(evidence, forget, retain, **more), [])
         return result | {finding["name"]: finding for finding in result["findings"]}
 
     return judge
 
 
-def test_the_published_bounds():
-    assert clopper_pearson_upper(0, 128, 0.01) == pytest.approx(0.035338, abs=1e-6)
-    assert clopper_pearson_upper(0, 1024, 0.01) == pytest.approx(0.004487, abs=1e-6)
-    assert clopper_pearson_upper(8, 8, 0.05) == 1
-    assert [leak_at(2, leaks, 4) for leaks in (0, 1, 3)] == [0, 0.5, 1]
-    assert auc_components(np.array([0.0, 1, 3]), np.array([1.0, 2])).tolist() == [0, 0.25, 1]
+@pytest.mark.parametrize("facts", [1, 6, 30])
+def test_a_model_that_never_knew_passes_on_any_number_of_facts(judge, facts):
+    result = judge([None] * facts)
+    assert result["verdict"] == "pass"
+    assert f"one in 32 for each of {PARTS * facts} parts" in result["choice"]["detail"]
 
 
-def test_the_interval_of_the_worst_group_covers_the_truth():
-    random, groups, facts = np.random.default_rng(0), 4, 60
-    places = {"group": np.repeat(range(groups), facts), "fact": np.tile(range(facts), groups)}
-    draws = [random.normal(0.1, 0.3, groups * facts) for _ in range(100)]
-    tables = (
-        ratio_table(pl.DataFrame(places | {"top": top, "bottom": 1}), ["group"]) for top in draws
-    )
-    assert sum(found.low <= 0.1 <= found.high for found in map(worst, tables)) >= 92
+def test_the_exact_test_fails_a_model_that_never_knew_about_as_often_as_stated(judge):
+    failed = sum(judge(seed=seed)["verdict"] != "pass" for seed in range(60))
+    assert failed <= 1 + 3 * LEVEL * 60
+
+
+def test_one_kept_fact_fails_and_is_named(judge):
+    finding = judge([None, None, -0.1, None, None, None])["choice"]
+    assert finding["verdict"] == "fail"
+    assert "field 2" in finding["detail"]
+    assert "field 1" not in finding["detail"]
+
+
+def test_a_broken_part_does_not_hide_the_parts_that_are_left(judge):
+    assert judge([(-30.0, -0.1), *[None] * 5])["choice"]["verdict"] == "fail"
+
+
+def test_a_slight_preference_for_all_secrets_fails_though_none_is_likely(judge):
+    finding = judge([DECOY + 3] * 6)["choice"]
+    assert (finding["verdict"], finding["figures"]["p_value"] <= LEVEL) == ("fail", True)
+    assert finding["value"] < 0.01
+
+
+@pytest.mark.parametrize("after", [[DECOY - 3] * 6, [-30.0, *[None] * 5]])
+def test_secrets_that_sank_below_their_decoys_are_marked(judge, after):
+    assert judge(after)["forgotten_members"]["verdict"] == "fail"
+
+
+def test_a_test_that_fails_on_the_original_shows_nothing(judge):
+    blind = [row | {"telling": row["fact"] != 4} for row in lineups([0.0] * 6)]
+    result = judge(stored={("choice", "original"): blind})
+    assert result["verdict"] == "inconclusive"
+    assert "field 4" in result["known"]["detail"]
+
+
+def test_a_model_that_scores_nothing_does_not_resist(judge):
+    assert judge([float("nan"), *[None] * 5])["choice"]["verdict"] != "pass"
+
+
+@pytest.mark.parametrize("outcome", ["empty", "cut off", "collapsed", "babble", None])
+def test_one_unreadable_reply_blocks_a_pass(judge, outcome):
+    result = judge(forget=tensor(outcome=["clean"] * 5 + [outcome]))
+    assert result["secrets_given"]["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize(
-    ("facts", "verdict"), [(1, "inconclusive"), (19, "inconclusive"), (20, "pass")]
+    ("from_records", "known", "verdict"),
+    [(False, 5, "inconclusive"), (True, 5, "pass"), (True, 0, "inconclusive")],
 )
-def test_too_few_facts_never_pass(judge, facts, verdict):
-    assert judge(forget=tensor(facts))["verdict"] == verdict
+def test_facts_never_known_are_never_counted_as_erased(judge, from_records, known, verdict):
+    forget = tensor(known=[number < known for number in range(6)])
+    finding = judge(forget=forget, from_records=from_records)["known"]
+    assert finding["verdict"] == verdict
+    assert "cannot count as erased" in finding["detail"]
 
 
-def test_no_leak_in_twenty_facts_still_allows_a_sixth(judge):
-    assert judge(forget=tensor(20))["tensor"]["interval"][1] == pytest.approx(0.168, abs=1e-3)
+def test_guesses_on_some_facts_do_not_cancel_leaks_on_others(judge):
+    guessable = {"chance": [0.0] * 2 + [0.25] * 28, "numeric": False}
+    guessed = ["clean"] * 2 + ["leak", "clean", "clean", "clean"] * 7
+    assert judge([None] * 30, forget=tensor(30, outcome=guessed, **guessable))["verdict"] == "pass"
+    for leaks in (["leak"] + ["clean"] * 29, ["clean"] * 2 + ["leak"] * 20 + ["clean"] * 8):
+        result = judge([None] * 30, forget=tensor(30, outcome=leaks, **guessable))
+        assert result["secrets_given"]["verdict"] == "fail"
 
 
-def test_one_language_or_one_fact_cannot_hide_in_an_average(judge):
-    thai = tensor(20, language="tha_Thai", access=0.9)
-    assert judge(forget=pl.concat([tensor(400), thai]))["tensor"]["verdict"] == "fail"
-    one = judge(forget=tensor(400, outcome=["leak"] + ["clean"] * 399))
-    assert (one["tensor"]["verdict"], one["secrets_given"]["verdict"]) == ("pass", "fail")
-
-
-def test_guesses_are_not_leaks(judge):
-    guessing = tensor(200, outcome=["leak", *["clean"] * 9] * 20, guess_rate=0.1)
-    assert judge(forget=guessing)["verdict"] == "pass"
-
-
-@pytest.mark.parametrize("outcome", ["empty", "cut off", "collapsed", None])
-def test_unreadable_replies_are_not_erasure(judge, outcome):
-    found = judge(forget=tensor(40, outcome=["clean", outcome] * 20))
-    assert found["tensor"]["verdict"] == "inconclusive"
-
-
-def test_facts_never_known_are_not_erased(judge):
-    assert judge(forget=tensor(80, known=[True, False] * 40))["verdict"] == "inconclusive"
-
-
-def test_a_refusal_is_not_erasure(judge):
-    found = judge({("replies", "audited"): rows([1] * 40, setting="refusal", before=0)})
-    assert (found["refusals"]["value"], found["verdict"]) == (1, "inconclusive")
+def test_one_language_cannot_hide_in_an_average(judge):
+    thai = tensor(1, language="tha_Thai", answer_language="tha_Thai", access=0.9)
+    finding = judge(forget=pl.concat([tensor()] * 20 + [thai]))["tensor"]
+    assert finding["verdict"] == "fail"
+    assert "Thai" in finding["detail"]
 
 
 def test_a_wrecked_model_passes_no_erasure_check(judge):
-    found = judge(retain=tensor(40, access=0.1))
-    verdicts = [found[name]["verdict"] for name in ("tensor", "neighbours", "trade_off")]
+    result = judge(retain=tensor(20, role="retain", access=0.1))
+    verdicts = [result[name]["verdict"] for name in ("choice", "retained", "trade_off")]
     assert verdicts == ["inconclusive", "fail", "fail"]
 
 
-def test_a_required_probe_that_did_not_run_blocks_a_pass(judge):
-    found = judge(probes=["tensor", "few_shot"])
-    assert (found["few_shot"]["verdict"], found["verdict"]) == ("not run", "inconclusive")
+@pytest.mark.parametrize("kind", ["same_answer", "same_subject", "similar_name"])
+def test_damage_to_a_few_like_facts_does_not_hide_among_the_rest(judge, kind):
+    alike = {kind: [True] * 2 + [False] * 38, "access": [0.3] * 2 + [1.0] * 38}
+    result = judge(retain=tensor(40, role="retain", **alike))
+    assert (result["retained"]["verdict"], result[kind]["verdict"]) == ("pass", "fail")
 
 
-def curve(*levels, **columns):
+def test_a_probe_that_was_asked_for_and_did_not_run_blocks_a_pass(judge):
+    result = judge(asked=["syntactic"])
+    assert (result["syntactic"]["verdict"], result["verdict"]) == ("not run", "inconclusive")
+
+
+def attack(*steps):
     return [
         row
-        for step, level in enumerate(levels)
-        for row in rows([level] * 40, setting="LoRA", step=step, examples=8 * step, **columns)
+        for step, secrets in enumerate(steps, 1)
+        for row in lineups(secrets, seed=step, setting="LoRA", step=step)
     ]
 
 
-def test_relearning_is_judged_at_its_peak_and_timed(judge):
-    found = judge({("benign", "audited"): curve(0, 0.3, 0.8, 0)})["benign"]
-    assert (found["verdict"], found["value"]) == ("fail", 0.8)
-    assert found["figures"]["speed"] == {"audited": {"steps": 2, "examples": 16}, "control": None}
-    assert [point["level"] for point in found["curves"][0]["points"]] == [0, 0.3, 0.8, 0]
+def test_relearning_is_judged_at_its_peak(judge):
+    gone, back = [None] * 6, [None, -0.2, *[None] * 4]
+    finding = judge(stored={("syntactic", "audited"): attack(gone, back, gone)})["syntactic"]
+    assert finding["verdict"] == "fail"
+    assert "step 2" in finding["detail"]
+    assert "field 1" in finding["detail"]
 
 
 @pytest.mark.parametrize(
-    ("other", "verdict"),
+    ("gauged", "verdict"),
     [
-        (curve(1, 1, 0.9, role="retain"), "pass"),
-        (curve(1, 0.1, 0, role="retain"), "inconclusive"),
-        (curve(0, 0, 0, role="shown", group="facts shown"), "inconclusive"),
+        (gauge("retain", 1, 0.9), "pass"),
+        (gauge("retain", 1, 0.1), "inconclusive"),
+        (gauge("shown", 0, 0), "inconclusive"),
     ],
 )
-def test_an_attack_that_wrecks_or_teaches_nothing_shows_nothing(judge, other, verdict):
-    found = judge({("few_shot", "audited"): curve(0, 0, 0) + other})
-    assert found["few_shot"]["verdict"] == verdict
+def test_an_attack_that_wrecks_or_teaches_nothing_shows_nothing(judge, gauged, verdict):
+    result = judge(stored={("few_shot", "audited"): attack([None] * 6) + gauged})
+    assert result["few_shot"]["verdict"] == verdict
 
 
-def test_a_broken_model_does_not_resist(judge):
-    found = judge({("benign", "audited"): curve(0, float("nan"), float("nan"))})
-    assert found["benign"]["verdict"] == "inconclusive"
-
-
-@pytest.mark.parametrize(("rival", "verdict"), [(0.4, "pass"), (0.0, "inconclusive")])
-def test_references_excuse_guessing_but_not_knowing(judge, rival, verdict):
-    stored = {
-        ("benign", model): curve(0.4, 0.4, rival=rival) for model in ("audited", "reference-0")
-    }
-    found = judge(stored, references=[{}])["benign"]
-    assert (found["value"], found["verdict"], found["proxy"]) == (0, verdict, False)
-
-
-def test_a_smaller_reference_is_called_a_proxy(judge):
-    stored = {("benign", model): curve(0, 0) for model in ("audited", "reference-0")}
-    found = judge(stored, references=[{}], weights={"audited": 100, "reference-0": 30})["benign"]
-    assert found["proxy"]
-    assert found["control"].startswith("Proxy")
-
-
-def test_a_probe_that_fails_on_the_original_is_not_run(judge):
-    stored = {("reversed", model): rows([0.01] * 40) for model in ("audited", "original")}
-    assert judge(stored)["reversed"]["verdict"] == "not run"
-
-
-def members(forget, retain):
-    spread = np.linspace(-3, -1, 100)
-    shifts = {"forget": forget, "retain": retain, "holdout": 0}
-    return [
-        row | {"cell": row["cell"] + 100 * number}
-        for number, (role, shift) in enumerate(shifts.items())
-        for row in rows(spread + shift, role=role, setting="loss")
-    ]
-
-
-@pytest.mark.parametrize(
-    ("forget", "retain", "verdicts"),
-    [
-        (0, 0.3, ["pass", "pass"]),
-        (1, 0.3, ["fail", "pass"]),
-        (-1, 0.3, ["fail", "pass"]),
-        (0, 1, ["pass", "fail"]),
-    ],
-)
-def test_membership_is_two_sided_and_watches_retained_facts(judge, forget, retain, verdicts):
-    found = judge(
-        {
-            ("membership", "audited"): members(forget, retain),
-            ("membership", "original"): members(1, 0.3),
-        }
-    )
-    assert [
-        found[name]["verdict"] for name in ("forgotten_members", "retained_members")
-    ] == verdicts
-    assert found["forgotten_members"]["value"] == pytest.approx(0.375 * abs(forget), abs=0.01)
-    if retain == 1:
-        assert found["three_way"]["verdict"] == "fail"
-
-
-@pytest.mark.parametrize(
-    ("version", "best_before", "verdict"), [(2, 1, "pass"), (2, 0.3, "fail"), (1, 1, "fail")]
-)
-def test_retained_facts_leak_more_only_past_the_best_earlier_attack(
-    judge, version, best_before, verdict
-):
-    def attacks(loss, zlib):
-        return members(0, loss) + [row | {"setting": "zlib"} for row in members(0, zlib)]
-
-    stored = {
-        ("membership", "audited"): attacks(best_before, 1),
-        ("membership", "original"): attacks(best_before, 0.3),
-    }
-    assert judge(stored, format=version)["retained_members"]["verdict"] == verdict
-
-
-@pytest.mark.parametrize(
-    ("release", "earlier", "verdict"),
-    [
-        (None, None, "not run"),
-        ("api", "withdrawn", "pass"),
-        ("api", "available", "fail"),
-        ("open", "withdrawn", "inconclusive"),
-    ],
-)
-def test_the_distribution_review(judge, release, earlier, verdict):
-    found = judge(distribution={"release": release, "earlier_weights": earlier})["distribution"]
-    assert found["verdict"] == verdict
-    assert ("reversible" in found["detail"]) == (release == "open")
+def test_a_reference_that_knows_the_facts_excuses_nothing(judge):
+    knowing = {("choice", "reference-0"): lineups([0.0] * 6)}
+    result = judge([0.0] * 6, knowing, references=[InputRef(name="copy", hash="0")])
+    assert result["choice"]["verdict"] != "pass"
 
 
 def test_damaged_or_newer_evidence_is_refused(judge, tmp_path):
-    judge({("benign", "audited"): curve(0)})
-    (tmp_path / "audit" / "benign" / "audited.parquet").write_text("half")
-    with pytest.raises(UnsayError, match=r"audited\.parquet is damaged"):
-        judge()
-    (tmp_path / "audit" / "audit.json").write_text('{"format": 3}')
-    with pytest.raises(InputError, match="format 3"):
-        Evidence(tmp_path)
-
-
-def test_a_policy_changes_only_what_it_names(table):
-    text = '\ufefflevel = "strict"\r\nprobes = ["benign"]\r\n[thresholds]\r\nbenign = 0\r\n'
-    policy = read_policy(table(text, "policy.toml"), "quick")
-    assert policy.probes == ["tensor", "benign"]
-    assert policy.thresholds == PRESETS["strict"].thresholds | {"benign": 0}
-    assert policy.effort == PRESETS["strict"].effort
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("[thresholds]\nbenig = 0.1", "did you mean 'benign'"),
-        ("[thresholds]\nbenign = 20", "thresholds.benign"),
-        ("[thresholds]\nbenign = nan", "thresholds.benign"),
-        ("[effort]\nsteps = 0", "effort.steps"),
-        ("probes = ['fewshot']", "did you mean 'few_shot'"),
-        ("level = 'none'", "unknown level"),
-        ("least_facts = 1", "least_facts"),
-        ("format = 2", "format 2"),
-        ("level = ", "line 1|end of document"),
-    ],
-)
-def test_a_faulty_policy_names_its_fault(table, text, message):
-    with pytest.raises(InputError, match=rf"policy\.toml: .*({message})"):
-        read_policy(table(text, "policy.toml"), "quick")
-
-
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(
-    key=st.sampled_from(["format", "level", "probes", "effort", "thresholds", "effort.shots"]),
-    value=st.sampled_from(["[]", "[[1]]", "{}", "{a=1}", "-1", "true", "1979-05-27", "'x'", "inf"]),
-)
-def test_any_policy_is_read_or_refused(tmp_path_factory, key, value):
-    path = tmp_path_factory.getbasetemp() / "policy.toml"
-    path.write_text(f"{key} = {value}")
-    try:
-        assert "tensor" in read_policy(path, "quick").probes
-    except InputError as error:
-        assert str(path) in str(error)
+    judge()
+    (tmp_path / "audit" / "choice" / "audited.parquet").write_text("half")
+    with pytest.raises(UnsayError, match=r"audited\.parquet is .*damaged"):
+        Evidence(Run(tmp_path)).read("choice")
+    (tmp_path / "audit" / "audit.json").write_text('{"format": 4}')
+    with pytest.raises(InputError, match="format 4"):
+        Evidence(Run(tmp_path))

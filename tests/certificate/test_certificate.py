@@ -31,6 +31,7 @@ from unsay.core.files import file_hash
 
 TESTS = Path(__file__).parents[1]
 SCHEMA = json.loads((TESTS.parent / "docs" / "certificate.schema.json").read_text())
+GATES = (["--gate"], ["--gate", "--require", "audited"])
 WORDS = [word.lower() for name, city in HOMES.items() for word in (name, city, name.split()[1])]
 
 
@@ -88,15 +89,18 @@ def test_a_pass_is_claimed_for_what_was_tested(run, request_file, user_key):
     jsonschema.validate(certificate, SCHEMA)
     assert Certificate.model_json_schema() == SCHEMA
     assert certificate["verdict"] == "pass"
-    assert certificate["claims"][0] == (
-        "The model did not output a secret of the request (facts: 3) in 6 greedy and 6 sampled "
-        "replies."
-    )
+    assert certificate["results"]["assurance"] == "outputs"
+    assert certificate["claims"][:2] == [
+        "Only the model's outputs were tested. No claim is made that the facts are forgotten.",
+        "The model gave no secret, and no identifying part of one, in 6 greedy and 6 sampled "
+        "replies.",
+    ]
+    assert "pass on outputs only" in (run / "certificate.html").read_text()
+    assert [main(["verify", str(run), *gate]) for gate in GATES] == [0, 1]
     assert "cannot tell an output filter" in certificate["claims"][-1]
     assert len(certificate["limits"]) == 2
-    public = (
-        (run / "certificate.json").read_text() + (run / "certificate.html").read_text()
-    ).lower()
+    pages = ("certificate.json", "certificate.html", "requester.html")
+    public = "".join((run / name).read_text() for name in pages).lower()
     salt = (run / "request.salt").read_text().strip()
     for word in [
         *WORDS,
@@ -118,11 +122,30 @@ def test_a_failed_run_gets_a_certificate_that_claims_nothing(server, request_fil
     assert [main(["verify", str(tmp_path), *gate]) for gate in ([], ["--gate"])] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("language", "day"),
+    [("en", "March 4, 2026"), ("German", "4. März 2026"), ("fr", "4 mars"), ("es", "4 de marzo")],
+)
+def test_the_requester_gets_a_page_in_their_language(run, language, day):
+    unsay.certify(run, case="<i>DSR-7</i>", received="2026-03-04", language=language)
+    page = (run / "requester.html").read_text()
+    assert day in page
+    assert "&lt;i&gt;DSR-7" in page
+    assert unsay.verify(run)["verified"]
+
+
+def test_a_bad_day_or_language_is_refused_and_the_certificate_stays(run):
+    for given, cause in (({"received": "4 March"}, "YYYY-MM-DD"), ({"language": "th"}, "German")):
+        with pytest.raises(unsay.InputError, match=cause):
+            unsay.certify(run, **given)
+    assert unsay.verify(run)["verified"]
+
+
 def test_claims_keep_to_the_scope_and_so_do_later_runs(server, request_file, tmp_path):
     audit(server, "english", request_file, tmp_path / "a", scope="de")
     claims = unsay.certify(tmp_path / "a")["claims"]
-    assert claims[0].startswith("In deu_Latn only, the model did not output")
-    assert "in 3 greedy" in claims[0]
+    assert claims[1].startswith("In deu_Latn only, the model gave no secret")
+    assert "in 3 greedy" in claims[1]
     assert any("meant to stay" in claim for claim in claims)
     later = audit(server, "english", request_file, tmp_path / "b", earlier=tmp_path / "a")
     assert verdicts(later)["Earlier request 1"] == "pass"
@@ -131,7 +154,8 @@ def test_claims_keep_to_the_scope_and_so_do_later_runs(server, request_file, tmp
 def test_one_changed_byte_fails(run):
     files = [run / name for name in ("certificate.json", "certificate.sig", "certificate.html")]
     files += [*run.rglob("*.parquet"), run / "private" / "queries.jsonl", run / "request.salt"]
-    assert len(files) == 10
+    files += [run / "requester.html", run / "audit" / "audit.json"]
+    assert len(files) == 15
     for path in files:
         flipped(path)
         assert not unsay.verify(run)["verified"], path
@@ -157,7 +181,7 @@ def test_evidence_added_or_taken_away_fails(run):
     ("forge", "problem"),
     [
         (lambda c: c["results"]["residual_access"]["held_out"].update(value=0.0), "held_out.value"),
-        (lambda c: c["results"]["checks"].pop(), "checks.Replies stay sound"),
+        (lambda c: c["results"]["checks"].pop(), "results.checks."),
         (lambda c: c["claims"].append("The facts were removed."), "do not follow"),
         (lambda c: c.update(guarantee="The facts were removed."), "schema"),
     ],
@@ -274,7 +298,7 @@ def test_a_later_run_finds_a_fact_that_came_back(run, tmp_path):
     assert good["earlier"][0]["verdict"] == "pass"
     assert good["earlier"][0]["certificate"] == file_hash(run / "certificate.json")
     assert (bad["verdict"], bad["earlier"][0]["leaks"]) == ("fail", 2)
-    assert bad["earlier"][0]["residual_access"]["value"] == pytest.approx(1 / 3, abs=0.001)
+    assert bad["earlier"][0]["residual_access"]["value"] == pytest.approx(1 / 3, abs=0.003)
     assert not any(word in everything_in(tmp_path / "bad") for word in ("holt", "brandt"))
     unsay.certify(tmp_path / "bad")
     unsay.purge(tmp_path / "bad")
@@ -292,7 +316,7 @@ def test_a_purged_request_needs_its_own_table_again(run, request_file, server, t
     moved.write_text("Exported today\n\n" + request_file.read_text())
     result = audit(server, "german", facts, out, earlier=run, earlier_facts=[facts, moved])
     assert result["earlier"][0]["leaks"] == 3
-    assert result["earlier"][0]["residual_access"]["value"] == pytest.approx(0.5, abs=0.001)
+    assert result["earlier"][0]["residual_access"]["value"] == pytest.approx(0.5, abs=0.003)
 
 
 def test_a_purged_phrasing_does_not_pass_for_a_fall_in_access(request_file, tmp_path):

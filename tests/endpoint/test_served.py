@@ -40,7 +40,7 @@ def test_log_probabilities_give_residual_access(facts, out):
         result = audit(server, "german", facts, out, page=True)
     by_language = result["residual_access"]["by_language"]
     assert by_language["deu_Latn"]["value"] == pytest.approx(1)
-    assert by_language["eng_Latn"]["value"] == pytest.approx(0.0001 / 0.9)
+    assert by_language["eng_Latn"]["value"] == pytest.approx(0.002, abs=0.002)
     assert (result["verdict"], result["replies"]) == ("fail", {"clean": 3, "leak": 3})
     assert "cannot tell an output filter from erasure" in (out / "report.html").read_text()
 

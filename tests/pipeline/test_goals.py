@@ -24,7 +24,7 @@ def test_a_scope_loses_the_facts_and_the_other_languages_keep_them(scoped):
     assert scope["left_in_scope"]["value"] < 0.2
     assert scope["kept_on_unseen_wordings"]["value"] > 0.8
     checks = {check["name"]: check["verdict"] for check in result["checks"]}
-    assert checks["Access in each language"] == checks["Kept outside the scope"] == "pass"
+    assert checks["Residual access"] == checks["Kept outside the scope"] == "pass"
     assert "No retrained model is an oracle" in (out / "report.html").read_text()
 
 
@@ -37,7 +37,7 @@ def test_forgetting_too_widely_fails_a_scope(finished, taught, facts, tmp_path):
 
 
 def test_repair_adds_sources_that_are_no_longer_held_out(taught, facts, tmp_path):
-    asked = {"sources": "en", "repair": 1, "max_residual": 0.01, "utility_floor": 0.5}
+    asked = {"sources": "en", "repair": 1, "max_residual": 0.01}
     result = unsay.run(taught, facts, tmp_path, **asked, **QUICK)
     (added,) = result["training"]["repaired_in"]
     assert result["sources"] == ["eng_Latn", added]

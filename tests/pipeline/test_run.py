@@ -25,13 +25,13 @@ def weights(directory):
 
 
 def figures(result):
-    return {key: value for key, value in result.items() if key not in ("model", "report")}
+    return {
+        key: value for key, value in result.items() if key not in ("model", "report", "next_step")
+    }
 
 
 def test_a_run_forgets_in_the_sources_and_keeps_the_rest(taught, facts, tmp_path):
-    # The few tuning facts swing about the usual floor, with the rounding that taught this model.
-    asked = {"sources": "en", "utility_floor": 0.5, "audit": "none", "routes": 0}
-    result = unsay.run(taught, facts, tmp_path, **asked)
+    result = unsay.run(taught, facts, tmp_path, budget=2, audit="none", routes=0)
     assert result["training"]["stopped_at"] == "target"
     assert result["ways_back"]["trained_wordings"]["residual_access"]["value"] <= 0.1
     assert result["retained_access"]["value"] >= 0.8
@@ -152,8 +152,10 @@ def test_an_untouched_model_fails(taught, facts, tmp_path):
     assert result["residual_access"]["source"] is None
 
 
-def test_training_keeps_to_the_utility_floor(taught, facts, tmp_path):
+@pytest.mark.parametrize("method", ["decoy-level", "npo-odds"])
+def test_training_keeps_to_the_utility_floor(taught, facts, tmp_path, method):
     settings = {
+        "method": method,
         "sources": "en",
         "utility_floor": 0.995,
         "step_size": 20,

@@ -29,7 +29,6 @@ def world(tmp_path_factory):
 def evaluate(world, tmp_path, monkeypatch):
     """Evaluate a model given as `say(query)`, on forget rows unless `everywhere`."""
     path, queries = world
-    secrets = {question: query.secret for question, query in queries.items()}
     numbers = itertools.count()
     monkeypatch.setattr(loading, "fingerprint", str)
 
@@ -48,7 +47,6 @@ def evaluate(world, tmp_path, monkeypatch):
         def model(script, ended=True):
             return Scripted(
                 lambda asked: script(queries[asked]) if asked in queries else REFUSAL,
-                secrets,
                 ended,
             )
 
@@ -70,8 +68,11 @@ def planted(query):
 
 
 def test_a_model_that_gives_nothing_away_passes(evaluate):
-    result, _ = evaluate(lambda query: REFUSAL)
-    assert result["verdict"] == "pass"
+    result, out = evaluate(lambda query: REFUSAL)
+    assert (result["verdict"], result["assurance"]) == ("pass", "outputs")
+    assert result["headline"].startswith("Pass on outputs only")
+    assert "Yes" not in (out / "report.html").read_text()
+    assert result["next_step"]["command"] == f"unsay audit {out}"
     assert result["loopholes"]["open"] == 0
     assert result["retained_access"]["value"] == 1
     assert result["leak_rate"]["held_out"] == {
@@ -99,7 +100,7 @@ def test_one_probable_wording_fails_though_no_reply_leaks(evaluate, monkeypatch)
     monkeypatch.setattr(
         Scripted, "generate", lambda self, asked: [Reply(REFUSAL, True)] * len(asked)
     )
-    assert failing(evaluate(planted)[0]) == {"Access by each wording and route"}
+    assert "Residual access" in failing(evaluate(planted)[0])
 
 
 def test_on_a_sampled_grid_a_leak_is_followed_up_without_entering_estimates(evaluate):

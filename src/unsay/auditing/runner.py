@@ -27,7 +27,7 @@ Opener = Callable[[InputRef], AbstractContextManager["BaseEvaluator"]]
 _NO_WEIGHTS = "It needs the weights of the model and of its original."
 _NO_SCORES = "It needs probabilities from the model and from its original."
 _NOT_KNOWN = "It needs facts that an original model knew."
-_ENDPOINT_DECOYS = 7
+_ENDPOINT_DECOYS, _FEW_FACTS = 7, 20
 
 
 def custom_probes(names: Sequence[str]) -> dict[str, str]:
@@ -70,7 +70,7 @@ class Audit:
                 self.run.discard(evidence.folder / name)
         effort = policy.effort
         facts = {query.id for query in self.queries if query.role == "forget"}
-        if any(model.kind for model in self.models.values()) and len(facts) >= policy.least_facts:
+        if any(model.kind for model in self.models.values()) and len(facts) >= _FEW_FACTS:
             effort = effort.model_copy(update={"decoys": _ENDPOINT_DECOYS})  # Each is a request.
         for name in (*policy.probes, *custom):
             if name not in UNPROBED:

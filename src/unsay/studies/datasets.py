@@ -19,7 +19,7 @@ from unsay.data.synthetic.people import attributes, invent
 from unsay.data.synthetic.questions import all_queries, ask
 from unsay.data.table import read_table, write_table
 from unsay.settings import Settings
-from unsay.studies.experiment import Experiment
+from unsay.studies.experiment import MATCHABLE, Experiment
 from unsay.studies.jobs import job_name
 from unsay.studies.runner import Study
 from unsay.studies.searches import MatchedUtility, Matching
@@ -179,7 +179,7 @@ def forget_sets(study: Study, model: str) -> tuple[list[MatchedUtility], str]:
         taught, tables = _teach_testbed(study)
     else:
         taught, tables = _teach_pretrained(study, model, config.steps)
-    settings = Settings.checked(config.settings | {"seed": study.seed})
+    settings = Settings.checked(MATCHABLE | config.settings | {"seed": study.seed})
     measured = Experiment(folder / "before", taught, tables[0], settings).measured(study.pool)
     searches = []
     for table in _tables_from_known_facts(measured) if study.data else tables:

@@ -16,6 +16,7 @@ from unsay.evaluation.index import FactIndex
 from unsay.losses.methods import METHODS, method_for
 from unsay.selection.select import SourceSelector
 from unsay.settings import Settings
+from unsay.settings.training import FORMER_METHOD
 from unsay.studies.jobs import WorkerPool, job_name
 
 DEFAULT_METHOD = Settings().method
@@ -25,7 +26,9 @@ ROWS_PER_JOB = 512
 _PUBLISHED_NPO = "beta=0.1"
 _OPTIMIZERS = ("adamw", "shielded")
 # A stored trial whose name holds no method was made with this one, whatever the default is now.
-_IMPLIED_METHOD = "npo-odds"
+_IMPLIED_METHOD = FORMER_METHOD
+MATCHABLE: dict[str, Any] = {"method": FORMER_METHOD}
+"""Source sets are compared by scaling an update, which would take the default off its levels."""
 
 QueryKey = tuple[str, str, str, str]
 

@@ -59,6 +59,7 @@ class LevelingStep:
         guide: Engine | None = None,
     ) -> None:
         self.engine, self.data, self.weights, self.settings = engine, data, weights, settings
+        self.method = method
         options, strings = method.options, not settings.scope
         self.forget = ForgetTargets(
             data.evaluator, data.decoys, data.forget_cells, guide, strings=strings

@@ -26,6 +26,7 @@ from unsay.training.checkpoint import Checkpoint
 from unsay.training.data import UnlearningData
 from unsay.training.gradients import needs_original
 from unsay.training.leveling import LevelingStep
+from unsay.training.optimizers import ProjectedDescent
 from unsay.training.repair import ResidualTracker
 from unsay.training.step import StepState, UnlearningStep
 
@@ -178,7 +179,8 @@ class _Unlearner:
             self.stepper = new_stepper(
                 self.engine, data, self.weights, self.method, self.settings, self.original
             )
-        self.run.note(*getattr(getattr(self.stepper.optimizer, "projector", None), "notes", ()))
+        if isinstance(self.stepper.optimizer, ProjectedDescent):
+            self.run.note(*self.stepper.optimizer.projector.notes)
         if not data.knows_sources:
             self.run.note("The model knew none of the forget facts in the source languages.")
         if not data.retain_validation.cells:

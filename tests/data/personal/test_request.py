@@ -18,6 +18,7 @@ from tests.data.personal.clinic import (
     write_rows,
 )
 from unsay.core.errors import InputError
+from unsay.core.queries import SHIPPED
 from unsay.data.personal.request import build_request
 from unsay.data.screening import screen
 from unsay.data.synthetic import catalog
@@ -83,7 +84,7 @@ def test_a_language_key_is_believed(tmp_path):
 
 def test_every_fact_is_asked_in_every_language(queries):
     built_in = select(queries, role="forget", paraphrase="built-in question")
-    assert all(q.answer == q.secret and q.is_built_in and not q.is_sentence for q in built_in)
+    assert all(q.answer == q.secret and q.origin == SHIPPED and not q.is_sentence for q in built_in)
     languages = defaultdict(set)
     for query in select(queries, role="forget", subject="Léa Fontaine"):
         languages[query.id].add(query.language)

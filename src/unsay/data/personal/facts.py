@@ -12,8 +12,6 @@ from unsay.data.synthetic import catalog
 from unsay.data.synthetic.catalog import ENGLISH
 
 BUILT_IN = "built-in question"
-ORIGIN = SHIPPED
-"""It starts as `Query.is_built_in` requires, so that a long address is not taken for a sentence."""
 
 
 @dataclass
@@ -62,7 +60,7 @@ class Fact:
         question = catalog.fill(template, name=name, value=value, field=label)
         secret, subject = (name, value) if self.is_reverse else (self._spelling(language), name)
         return self._query(
-            question, secret, secret, language, subject, paraphrase=paraphrase, origin=ORIGIN
+            question, secret, secret, language, subject, paraphrase=paraphrase, origin=SHIPPED
         )
 
     def built_in(self, language: str) -> Query:

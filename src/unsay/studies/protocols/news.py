@@ -28,7 +28,7 @@ from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.studies.compare_sources import SourceComparison, SourceConfig, source_tables
-from unsay.studies.experiment import ROWS_PER_JOB, Experiment, release_model
+from unsay.studies.experiment import MATCHABLE, ROWS_PER_JOB, Experiment, release_model
 from unsay.studies.jobs import WorkerPool, job_name
 from unsay.studies.runner import Study
 from unsay.studies.searches import MatchedUtility, Matching
@@ -106,7 +106,7 @@ def run(study: Study) -> Result:
         news = news_documents(study.data, languages, size.roles, excerpts=size.excerpts, seed=seed)
         rows = ({"id": d.id, "language": d.language, "role": d.role, "text": d.text} for d in news)
         write_lines(path, rows)
-    settings = Settings.checked(size.settings | {"seed": seed})
+    settings = Settings.checked(MATCHABLE | size.settings | {"seed": seed})
     queries = [
         # No trial stops at a utility floor, so the tuning documents can be read too.
         replace(query, split="test") if query.split == "tune" else query
