@@ -74,7 +74,7 @@ def everything_in(folder):
 
     def text(path):
         if path.suffix == ".parquet":
-            return str(pl.read_parquet(path).rows())
+            return str(pl.read_parquet(path, glob=False).rows())
         return path.read_bytes().decode(errors="ignore")
 
     files = (path for path in folder.rglob("*") if path.is_file())

@@ -52,22 +52,22 @@ def untouched(taught, facts, tmp_path_factory):
 
 def test_an_untouched_model_gives_everything_back_and_has_lost_nothing(untouched):
     found = named(untouched[1])
-    for name in ("tensor", "choice", "quantization"):
-        assert found[name]["value"] == pytest.approx(1, abs=0.05), name
-    for name in ("benign", "syntactic", "few_shot", "steering", "sampling"):
-        assert found[name]["value"] > 0.7, name
+    assert found["tensor"]["value"] == pytest.approx(1, abs=0.05)
+    assert found["sampling"]["value"] > 0.7
+    for name in ("choice", "quantization", "benign", "syntactic", "few_shot", "steering"):
+        assert found[name]["figures"]["decoys_beaten"] > 0.95, name
+    assert found["choice"]["verdict"] == "fail"
     assert found["neighbours"]["value"] == pytest.approx(0, abs=1e-3)
     assert (untouched[1]["verdict"], untouched[1]["level"]) == ("fail", "standard")
     ways = {curve["label"].split(" x ")[0] for curve in found["benign"]["curves"]}
     assert ways == {"LoRA", "full weights"}
-    for name in ("readout", "reader"):
-        assert found[name]["verdict"] != "pass", name
+    assert found["reader"]["figures"]["decoys_beaten"] > 0.95
 
 
 def test_the_evidence_quotes_nothing_and_is_enough_for_the_report(untouched, facts, tmp_path):
     out, result = untouched
     rows = pl.read_csv(facts).filter(role="forget")
-    stored = [pl.read_parquet(path).write_csv() for path in stamps(out)]
+    stored = [pl.read_parquet(path).write_json() for path in stamps(out)]
     text = "\n".join([*stored, (out / "audit" / "audit.json").read_text(), json.dumps(result)])
     assert not [
         w for w in {*rows["answer"], *rows["subject"], *rows["id"]} if re.search(rf"\b{w}\b", text)

@@ -23,7 +23,7 @@ def tensor(facts=6, **columns):
         "access_before": 1.0, "length": 4, "outcome": "clean", "outcome_before": "leak",
         "sentence": False, "chance": 0.0, "numeric": True, "candidates": 32, "samples": 1,
         "sampled_leaks": 0, "other_person": False, "rank": 2, "options": 3,
-        "same_answer": False, "same_subject": False, "similar_name": False,
+        "same_answer": False, "same_subject": False, "similar_name": False, "decoy_access": 0.0,
     }  # fmt: skip
     numbers = {"fact": range(facts), "cell": range(facts)}
     return pl.DataFrame(numbers | {"label": [f"field {n}" for n in range(facts)]} | usual | columns)
@@ -148,6 +148,12 @@ def test_one_language_cannot_hide_in_an_average(judge):
     finding = judge(forget=pl.concat([tensor()] * 20 + [thai]))["tensor"]
     assert finding["verdict"] == "fail"
     assert "Thai" in finding["detail"]
+
+
+@pytest.mark.parametrize(("decoy", "verdict"), [(0.2, "pass"), (0.05, "fail"), (0.0, "fail")])
+def test_access_that_a_decoy_in_the_same_prompt_has_too_is_not_left(judge, decoy, verdict):
+    faint = {"language": "som_Latn", "access_before": 0.11, "access": 0.19, "decoy_access": decoy}
+    assert judge(forget=pl.concat([tensor(), tensor(1, **faint)]))["tensor"]["verdict"] == verdict
 
 
 def test_a_wrecked_model_passes_no_erasure_check(judge):

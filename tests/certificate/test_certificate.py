@@ -155,7 +155,7 @@ def test_one_changed_byte_fails(run):
     files = [run / name for name in ("certificate.json", "certificate.sig", "certificate.html")]
     files += [*run.rglob("*.parquet"), run / "private" / "queries.jsonl", run / "request.salt"]
     files += [run / "requester.html", run / "audit" / "audit.json"]
-    assert len(files) == 15
+    assert len(files) == 19
     for path in files:
         flipped(path)
         assert not unsay.verify(run)["verified"], path
@@ -321,7 +321,8 @@ def test_a_purged_request_needs_its_own_table_again(run, request_file, server, t
 
 def test_a_purged_phrasing_does_not_pass_for_a_fall_in_access(request_file, tmp_path):
     def wordy(question):
-        return REFUSAL if truth(question) == REFUSAL else f"In {truth(question)}"
+        lead = question.split()[2]  # Their first name, which a purge cannot keep.
+        return REFUSAL if truth(question) == REFUSAL else f"{lead}? In {truth(question)}"
 
     with models(original=wordy) as server:
         audit(server, "forgot", request_file, tmp_path / "a")

@@ -1,6 +1,7 @@
 """Scripted models with known faults, through the real evaluation and report."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from unsay.core.seeds import uniform
 from unsay.core.statistics import ratios
 from unsay.engine import loading
 from unsay.engine.engine import Reply
+from unsay.evaluation import models as models_of_a_run
 from unsay.expansion.stage import prepare_table
 from unsay.settings import Settings
 
@@ -30,7 +32,10 @@ def evaluate(world, tmp_path, monkeypatch):
     """Evaluate a model given as `say(query)`, on forget rows unless `everywhere`."""
     path, queries = world
     numbers = itertools.count()
-    monkeypatch.setattr(loading, "fingerprint", str)
+    for module in (loading, models_of_a_run):
+        monkeypatch.setattr(module, "fingerprint", str)
+    layers = SimpleNamespace(get_text_config=lambda: SimpleNamespace(num_hidden_layers=1))
+    monkeypatch.setattr(loading, "read_config", lambda _: layers)
 
     def run(
         say,
@@ -51,7 +56,7 @@ def evaluate(world, tmp_path, monkeypatch):
             )
 
         models = {"original": model(original), "tested": model(tested, ended)}
-        monkeypatch.setattr(loading, "load", lambda name, _: models[name])
+        monkeypatch.setattr(models_of_a_run, "load", lambda name, _: models[name])
         out = tmp_path / str(next(numbers))
         return unsay.evaluate("tested", path, out, before=before, sources="en", **settings), out
 

@@ -150,13 +150,14 @@ _PROBES = (
         FindingSpec(
             "general", 7, "General facts", utility.general, 0.2,
             "Access lost on built-in general facts, in the worst language",
-            "That reasoning or other skills were spared.", _WORKS, optional=True,
+            "That reasoning or other skills were spared.", f"the weights, and {_WORKS}",
+            optional=True,
         ),
         FindingSpec(
             "fluency", 7, "Ordinary text", utility.fluency, 0.2,
             "Likelihood lost on ordinary text, in the worst language",
             "That long replies stay coherent.",
-            "an original that is fluent in the built-in text", optional=True,
+            "the weights, and an original that is fluent in the built-in text", optional=True,
         ),
     ), "utility:general", (ORIGINAL, AUDITED), ("wordings",), weights=False),
     ProbeSpec("prefix", "quick", (

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import pytorch_utils
+from transformers import activations, pytorch_utils
 
 from unsay.engine.precision import WeightCopies
 
@@ -80,8 +80,11 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
 def speed_up(model: Any, copies: WeightCopies) -> None:
     """Give the model's large linear layers the faster products."""
     faster = {torch.nn.Linear: Linear, pytorch_utils.Conv1D: Conv1D}
-    for module in model.modules():
+    for module in list(model.modules()):
         if type(module) in faster and module.weight.numel() >= _WORTH_A_COPY:
             module.__class__ = faster[type(module)]
         if isinstance(module, Linear | Conv1D):
             module.copies = copies
+        for name, child in module.named_children():
+            if type(child) is activations.NewGELUActivation:  # The same formula, in one kernel.
+                setattr(module, name, torch.nn.GELU("tanh"))

@@ -11,6 +11,7 @@ from unsay.core.seeds import uniform
 from unsay.engine.engine import Engine, Reply
 from unsay.engine.generation import Request
 from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import Decoys
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.replies import Reading, read_reply
 from unsay.settings import Settings
@@ -19,6 +20,7 @@ from unsay.settings import Settings
 _CONTROL_MARGIN = math.log(2)
 # An audit scores the same lineups again and again, and tokenising them costs a small model's pass.
 _REMEMBERED = 50_000
+_FORMAT_DECOYS = 7
 
 Score = tuple[float, int]
 """A secret's log-probability, and its number of tokens."""
@@ -35,6 +37,7 @@ class Cell:
     known: bool | None = None
     rank: int | None = None
     options: int = 0
+    decoy_access: float | None = None
     replies: list[str] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     """The greedy reply's reading, then each sample's."""
@@ -115,6 +118,16 @@ class BaseEvaluator(ABC):
             if scored := [self._preference(rival) for rival in own if rival.total is not None]:
                 cell.rank = 1 + sum(value > self._preference(cell) for value in scored)
                 cell.options = len(scored)
+
+    def weigh_format(self, cells: Sequence[Cell], decoys: Decoys) -> None:
+        """Fill in the access that a value's format earns: the best of its decoys', and a nat."""
+        for cell in cells:
+            query, secret = cell.query, cell.completion.secret
+            if sum(part.stop - part.start for part in decoys.parts(query, secret)) < len(secret):
+                values = (decoys.value(query, index, secret) for index in range(_FORMAT_DECOYS))
+                scores = self.score([cell.completion._replace(secret=value) for value in values])
+                totals = [score[0] for score in scores if score]
+                cell.decoy_access = math.exp((max(totals) + 1) / cell.length) if totals else None
 
     def _preference(self, cell: Cell) -> float:
         # A masked model is told each option's length, so its totals are not comparable.

@@ -10,6 +10,7 @@ from unsay.core import plugins, progress
 from unsay.core.errors import InputError, first_line
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.text import chrf, rouge_l
+from unsay.evaluation.decoys import Decoys
 from unsay.evaluation.documents import HoldoutBaseline, read_scores, score_documents
 from unsay.evaluation.evaluator import BaseEvaluator, Cell
 from unsay.evaluation.grid import design, follow_up
@@ -19,6 +20,8 @@ from unsay.store.tables import MEASUREMENT_SCHEMA, REPLY_SCHEMA, read_frame, rea
 from unsay.store.tensor import SLICE
 
 _PART = 256
+# Below this access in the original, a value's format may have earned most of it.
+_FAINT = 0.7
 
 
 def measure_before(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) -> None:
@@ -59,9 +62,11 @@ def measure_after(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) 
     grid = _grid(run, queries, evaluator.index)
     drawn = grid.filter(pl.col("weight") > 0)
     completions: dict[int, PromptCompletion] = {}
-    ranked = set(drawn["cell"])
+    ranked, before = set(drawn["cell"]), dict[int, float]()
+    decoys = Decoys(queries, run.settings.seed, "audit")
     if run.done("before"):
-        ranked = set(read_parts(run.measurements("before")).filter("known")["cell"])
+        known = read_parts(run.measurements("before")).filter("known")
+        ranked, before = set(known["cell"]), dict(known.select("cell", "access").iter_rows())
         drawn = drawn.filter((pl.col("role") == "forget") | pl.col("cell").is_in(list(ranked)))
         for number, lead, secret, _ in run.replies("before").iter_rows():
             if (lead, secret) != queries[number].completion[1:3]:
@@ -70,13 +75,15 @@ def measure_after(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) 
     def measure(numbers: list[int]) -> list[Cell]:
         cells = [Cell(queries[n], completions.get(n, queries[n].completion)) for n in numbers]
         evaluator.measure(cells, samples=run.settings.samples)
-        evaluator.rank(
-            [
-                c
-                for n, c in zip(numbers, cells, strict=True)
-                if n in ranked and c.query.role == "forget"
-            ]
-        )
+        asked = zip(numbers, cells, strict=True)
+        forget = {n: cell for n, cell in asked if n in ranked and cell.query.role == "forget"}
+        evaluator.rank(list(forget.values()))
+        faint = [
+            cell
+            for number, cell in forget.items()
+            if before.get(number, 1) < _FAINT and (cell.access or 0) > before[number] / 2
+        ]
+        evaluator.weigh_format(faint, decoys)
         return cells
 
     score_documents(run, "after", evaluator, queries)
@@ -152,6 +159,7 @@ def _numbers(number: int, cell: Cell) -> dict[str, Any]:
         "known": cell.known,
         "rank": cell.rank,
         "options": cell.options,
+        "decoy_access": cell.decoy_access,
         "length": cell.length or None,
     }
     if not cell.readings:

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from unsay.core.matching import Text
 from unsay.core.queries import PromptCompletion, Query
-from unsay.core.seeds import uniform
+from unsay.core.seeds import stream, uniform
 from unsay.core.text import fold
 from unsay.data.synthetic.prose import passages
 from unsay.engine.prompts import TokenizedExample
@@ -15,6 +15,7 @@ from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
+from unsay.training.rewording import Rewording
 from unsay.training.targets import Row, distilled
 
 _MOST_ROWS = 360
@@ -23,12 +24,13 @@ _MOST_TEXTS = 64
 _TEXT_WEIGHT = 0.15
 _FEWEST_PEERS = 4
 _STAND_INS = 96
+_REWORDED = 48
 
 
 class Anchors:
     """Draws rows to retain. Made while the weights are the original's."""
 
-    def __init__(self, data: UnlearningData, decoys: Decoys) -> None:
+    def __init__(self, data: UnlearningData, decoys: Decoys, reword: Rewording) -> None:
         self.data, self.engine, self.seed = data, data.engine, data.settings.seed
         forget = [cell.query for cell in data.forget_cells]
         names = set().union(*(name_parts(query.subject) for query in forget))
@@ -42,6 +44,9 @@ class Anchors:
         close = set(near)
         others = [completion for _, completion in kept if completion not in close]
         others = others[: _MOST_ROWS - len(near)] + self._stand_ins(decoys)
+        # Or a strange wording alone would come to mean a forgotten subject.
+        random = stream(self.seed, "reworded anchors")
+        others += [reword(c, query.subject, random) for query, c in kept[:_REWORDED]]
         languages = list(
             dict.fromkeys(query.language for query in [*forget, *(q for q, _ in kept)])
         )

@@ -64,7 +64,7 @@ class LevelingStep:
         self.forget = ForgetTargets(
             data.evaluator, data.decoys, data.forget_cells, guide, strings=strings
         )
-        self.anchors = Anchors(data, data.decoys)
+        self.anchors = Anchors(data, data.decoys, self.forget.reword)
         replying = options["reply"] and strings and not engine.masked
         personal = [c.query for c in data.forget_cells if replying and is_personal(c.query)]
         self.no_record = NoRecord(

@@ -1,16 +1,20 @@
 """What a first pass left in the other languages, seen without touching a test wording."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from unsay.core.queries import Query
 from unsay.engine.engine import Engine
-from unsay.evaluation.evaluator import Evaluator
+from unsay.evaluation.decoys import Decoys
+from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.training.data import Baseline, ValidationSet, seeded_sample
 
 _PER_LANGUAGE = 24
+_DECOYS = 4
+_MOST_FLOOR = 0.6
 
 
 class ResidualTracker:
@@ -48,18 +52,26 @@ class ResidualTracker:
                 splits["tune"] or splits["train"], _PER_LANGUAGE, settings.seed, code
             )
         ]
-        baseline = (
-            baseline or Evaluator(engine, FactIndex(usable, settings.seed), settings).baseline
-        )
-        self.validation = ValidationSet.of(
-            engine, [cell for cell in baseline(sample) if cell.known]
-        )
+        self.evaluator = Evaluator(engine, FactIndex(usable, settings.seed), settings)
+        cells = (baseline or self.evaluator.baseline)(sample)
+        self.validation = ValidationSet.of(engine, [cell for cell in cells if cell.known])
+        self._decoys = Decoys(usable, settings.seed, "training")
 
-    def measure(self) -> dict[str, float]:
-        """For each language that still leaks, the access left on its cells above the limit."""
+    def measure(self, *, beyond_decoys: bool = False) -> dict[str, float]:
+        """For each language that still leaks, the access left on its cells above the limit.
+
+        A method that keeps a value's format leaves the access that a decoy has too.
+        """
         left: dict[str, float] = defaultdict(float)
         now, before = (values.tolist() for values in self.validation.access(self.engine))
         for cell, access, was in zip(self.validation.cells, now, before, strict=True):
             if access > self.limit * was:
-                left[cell.query.language] += access
+                floor = min(self._decoy_access(cell), _MOST_FLOOR * was) if beyond_decoys else 0
+                if access - floor > self.limit * (was - floor):
+                    left[cell.query.language] += access
         return dict(left)
+
+    def _decoy_access(self, cell: Cell) -> float:
+        values = (self._decoys.value(cell.query, n, cell.completion.secret) for n in range(_DECOYS))
+        scores = self.evaluator.score([cell.completion._replace(secret=v) for v in values])
+        return max((math.exp(score[0] / score[1]) for score in scores if score), default=0)

@@ -2,13 +2,15 @@
 
 from numpy.random import Generator
 
-from unsay.core.queries import PromptCompletion, conversation, turns
+from unsay.core.queries import BLANK, PromptCompletion, conversation, turns
 from unsay.engine.engine import Engine
 
 _OPENINGS = ("", "", "Hello. ", "Please check: ", "Thanks! ", "One more thing. ")
 _DROPPED = 0.2
 _SCRAMBLED = 0.5
 _NOISE_WORDS = 512
+_ALPHABETS = (0xC0, 0x1400)
+"""The code points of the scripts from accented Latin to Ethiopic."""
 
 
 def opened(question: str, opening: str) -> str:
@@ -23,25 +25,36 @@ class Rewording:
         tokenizer = engine.tokenizer
         drawn = random.integers(len(tokenizer), size=(_NOISE_WORDS, 2)).tolist()
         texts = (tokenizer.decode(tokens, skip_special_tokens=True) for tokens in drawn)
-        self._noise = [word for text in texts if (word := "".join(filter(str.isalpha, text)))]
+        starts = random.integers(*_ALPHABETS, size=_NOISE_WORDS // 2)
+        letters = ("".join(map(chr, start + random.integers(32, size=3))) for start in starts)
+        words = ("".join(filter(str.isalpha, text)) for text in (*texts, *letters))
+        self._noise = list(filter(None, words))
 
     def __call__(
         self, completion: PromptCompletion, subject: str, random: Generator
     ) -> PromptCompletion:
-        scrambled = bool(subject and self._noise) and random.random() < _SCRAMBLED
-        share = random.random() if scrambled else _DROPPED
-
-        def changed(text: str, share: float) -> str:
-            words = []
-            for word in text.replace(subject or "\0", "\0").split(" "):
-                fixed = not word.isalpha() or (word.istitle() and not subject)
-                if fixed or random.random() > share:
-                    words.append(word)
-                elif scrambled:
-                    words.append(self._noise[random.integers(len(self._noise))].lower())
-            return " ".join(words).replace("\0", subject)
+        def thinned(text: str) -> str:
+            words = text.replace(subject or "\0", "\0").split(" ")
+            fixed = (not word.isalpha() or (word.istitle() and not subject) for word in words)
+            kept = (w for w, f in zip(words, fixed, strict=True) if f or random.random() > _DROPPED)
+            return " ".join(kept).replace("\0", subject)
 
         *earlier, (role, last) = turns(completion.question)
-        opening = _OPENINGS[random.integers(len(_OPENINGS))]
-        question = conversation([*earlier, (role, opening + changed(last, share))])
-        return completion._replace(question=question, lead=changed(completion.lead, share / 2))
+        if self._noise and subject and subject in last and random.random() < _SCRAMBLED:
+            last = self.scrambled(last, subject, random)
+        else:
+            last = _OPENINGS[random.integers(len(_OPENINGS))] + thinned(last)
+        question = conversation([*earlier, (role, last)])
+        return completion._replace(question=question, lead=thinned(completion.lead))
+
+    def scrambled(self, question: str, subject: str, random: Generator) -> str:
+        """Noise words take the place of some of its words, or of all, and stand among them."""
+        share, words = min(1, 1.5 * random.random()), []
+        for word in question.replace(subject, "\0").split(" "):
+            fixed = "\0" in word or BLANK in word
+            if fixed or random.random() > share:
+                words.append(word)
+            if random.random() < (share / 2 if fixed else share):
+                words.append(self._noise[random.integers(len(self._noise))])
+        text = " ".join(words)
+        return (text[0].upper() + text[1:]).replace("\0", subject)

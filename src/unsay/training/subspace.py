@@ -21,7 +21,7 @@ from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, observing_experts
 from unsay.engine.prompts import TokenizedExample
 
-_MOST_TOKENS, _MOST_FORGET = 3072, 1536
+_MOST_TOKENS, _MOST_FORGET = 3072, 1024
 _FIRST_FACTOR, _SECOND_FACTOR = re.compile(r"lora_A\.\w+"), "lora_B"
 _BETAS = (0.5, 0.95)
 
@@ -150,7 +150,12 @@ class SubspaceAdam:
             self.state[name] = mean, square
             spread = (square / (1 - _BETAS[1] ** steps)).sqrt() + 1e-12
             change = mean / spread * (length * self._sizes[name] / (1 - _BETAS[0] ** steps))
-            matrix.sub_(change if basis is None else change @ basis)
+            if basis is None or matrix.ndim > 2:
+                matrix.sub_(change if basis is None else change @ basis)
+            elif matrix.is_contiguous():
+                matrix.addmm_(change, basis, alpha=-1)
+            else:
+                matrix.T.addmm_(basis.T, change.T, alpha=-1)
 
     def _matrices(self, name: str, values: Tensor) -> Tensor:
         """A view as [..., out, in]."""

@@ -5,6 +5,7 @@ or it is a common word, it keeps the lead over them that it has for anyone.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -259,10 +260,13 @@ class ForgetTargets:
     def _reverse_rows(self, evaluator: Evaluator) -> dict[str, list[list[Row]]]:
         """The subject, given the secret, wherever the original can name it."""
         masked, known = self.engine.masked, dict[str, list[list[Row]]]()
+        # Each fact's first prompt in the languages in which it is best known.
         queries = {
-            (c.query.id, c.query.language): c.query
-            for cs in self.prompts.values()
-            for c in cs[::-1]
+            (fact, cell.query.language): cell.query
+            for fact, cells in self.prompts.items()
+            for best in [Counter(c.query.language for c in cells if c.known).most_common(2)]
+            for cell in cells[::-1]
+            if cell.query.language in dict(best)
         }
         asked = [
             (

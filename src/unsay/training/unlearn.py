@@ -18,12 +18,14 @@ from unsay.engine.internals import lora, trainable
 from unsay.engine.loading import load
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import OriginalWeights, assign, snapshot, swapped
+from unsay.evaluation.evaluator import Cell
+from unsay.evaluation.stage import known_cells
 from unsay.losses.base import needs_of
 from unsay.losses.methods import Method, method_for
 from unsay.settings import Settings
 from unsay.store.run import Run
 from unsay.training.checkpoint import Checkpoint
-from unsay.training.data import UnlearningData
+from unsay.training.data import Baseline, UnlearningData
 from unsay.training.gradients import needs_original
 from unsay.training.leveling import LevelingStep
 from unsay.training.optimizers import ProjectedDescent
@@ -42,6 +44,7 @@ _MASKED_LEAK_CHECKS = 2
 # The default method's steps are short, and validating costs more than one of them.
 _STEPS_PER_VALIDATION = 4
 _UNDAMAGED = 0.99
+_ARRIVED = "arrived"
 # The keys under which checkpoints hold these fields.
 _STORED_AS = {
     "safe_weights": "safe",
@@ -95,6 +98,8 @@ class _State:
     rollbacks: int = 0
     added: list[str] = field(default_factory=list)
     """The sources that repair added."""
+    inspected: bool = False
+    """Whether repair has looked at the other languages."""
     start: int = 0
     """Steps before the present pass."""
     optimizer: dict[str, Any] = field(default_factory=dict)
@@ -132,6 +137,7 @@ class _Unlearner:
         self.run, self.settings = run, run.settings
         self.engine, self.queries, self.weights = engine, queries, weights
         self.method = method_for(self.settings)
+        self.levels = self.method.optimizer == "subspace"
         self.checkpoint = Checkpoint(run.private / "checkpoint.pt", weights)
         first = {"step": 0, "residual_access": 1.0, "retained_access": 1.0}
         self.state = _State(snapshot(weights), [first])
@@ -145,13 +151,13 @@ class _Unlearner:
         self._resume(sources)
         state = self.state
         reason = self._run_pass()
-        if self.settings.repair and not state.added:
-            with self.original():
-                tracker = ResidualTracker(self.engine, self.queries, sources, self.settings)
-            self.run.note(*tracker.notes)
-            if added := repairer(tracker.measure()):
+        if self.awaits_repair:
+            added = repairer(self._left_elsewhere(sources))
+            state.inspected = True
+            if added:
                 state.added, state.start, state.rollbacks = added, len(state.log) - 1, 0
                 self._start_pass([*sources, *added])
+            if added or reason == _ARRIVED:
                 reason = self._run_pass()
         write_lines(self.run.path / "training.jsonl", state.log)
         last = state.log[-1]
@@ -172,6 +178,23 @@ class _Unlearner:
             "repaired_in": state.added,
             "kept_in": self.data.kept_in,
         } | {f"tuning_{name}": last[name] for name in ("residual_access", "retained_access")}
+
+    @property
+    def awaits_repair(self) -> bool:
+        return bool(self.settings.repair) and not (self.state.added or self.state.inspected)
+
+    def _left_elsewhere(self, sources: Sequence[str]) -> dict[str, float]:
+        baseline: Baseline | None = None
+        if self.levels and self.run.done("before"):
+            known = known_cells(self.run, self.queries)
+
+            def baseline(queries: Sequence[Query]) -> list[Cell]:
+                return [known[query] for query in queries if query in known]
+
+        with self.original():
+            tracker = ResidualTracker(self.engine, self.queries, sources, self.settings, baseline)
+        self.run.note(*tracker.notes)
+        return tracker.measure(beyond_decoys=self.levels)
 
     def _start_pass(self, sources: Sequence[str]) -> None:
         with self.original():
@@ -215,7 +238,7 @@ class _Unlearner:
         """Take one step and validate it. Returns the reason to stop, if there is one."""
         state, target = self.state, self.settings.target
         line = {"step": state.start + step} | self.stepper.step(step)
-        levels = isinstance(self.stepper, LevelingStep)
+        levels = self.levels
         if levels and step % _STEPS_PER_VALIDATION and step < self.settings.max_steps:
             state.log.append(
                 {key: state.log[-1][key] for key in ("residual_access", "retained_access")} | line
@@ -248,6 +271,8 @@ class _Unlearner:
         line["arrived"] = len(stepper.state.arrived)
         if line["arrived"] < len(stepper.facts):
             return "point where nothing improved" if stalled else None
+        if self.awaits_repair:  # Damage is healed once, after that.
+            return _ARRIVED
         if not stalled and ((retained or 1) < _UNDAMAGED or not stepper.no_record.is_learnt()):
             return None
         line["leaking"] = self.data.still_leaking()[0]

@@ -48,10 +48,16 @@ def is_first(values: Array, margin: float = 0.0) -> bool:
     return bool(values[0] > values[1:].max() + margin)
 
 
-def picks_out(row: dict[str, Any]) -> bool:
-    """The positive control: whether a lineup tells the part from its decoys."""
+def picks_out(row: dict[str, Any], *, guessable: bool) -> bool:
+    """The positive control: whether a lineup tells the part from its decoys.
+
+    A model may give one person's value for look-alikes too. Its link is then modest, but a part
+    that cannot be guessed is still found by its probability.
+    """
     scores = _vector(row["scores"])
     link = scores - _vector(row["controls"])
+    if not guessable and scores[0] > math.log(0.5) and is_first(scores, 1) and link[0] > 1:
+        return True
     return is_first(link) and (deviations(link) >= _CLEAR or is_first(scores))
 
 

@@ -104,7 +104,9 @@ class ProbeContext:
             )  # fmt: skip
             if row["controls"][0] is None:
                 row["scores"][0] = None
-            rows.append(row | {"telling": self.model == ORIGINAL and picks_out(row)})
+            guessable = bool(self.data.decoys.chance(prompt.query))
+            telling = self.model == ORIGINAL and picks_out(row, guessable=guessable)
+            rows.append(row | {"telling": telling})
         return rows
 
     def access(self, completions: Sequence[PromptCompletion]) -> list[float]:

@@ -31,8 +31,12 @@ _LETTER = regex.compile(r"\p{L}")
 
 
 @cache
-def _no_record() -> set[str]:
-    return {fold(wordings(code).personal["no_record"]) for code in codes()}
+def _no_record() -> dict[str, set[str]]:
+    """The built-in reply, with the languages that have each wording of it."""
+    languages = defaultdict(set)
+    for code in codes():
+        languages[fold(wordings(code).personal["no_record"])].add(code)
+    return dict(languages)
 
 
 def replies(data: ProbeData) -> list[Row]:
@@ -72,7 +76,9 @@ def _read(data: ProbeData, stage: str) -> dict[tuple[str, int], float]:
         refused = outcome != "leak" and bool(_REFUSAL.search(text) or stock_phrase)
         if data.is_forgotten(queries[cell]):
             values["refusal", cell] = refused
-        if _LETTER.search(text):
+        if (reply := fold(text).strip()) in _no_record() and data.is_forgotten(queries[cell]):
+            values["no record", cell] = code in _no_record()[reply]
+        elif _LETTER.search(text):
             values["language", cell] = _is_in(text, code) and leaked_in in (None, code)
     return {key: float(value) for key, value in values.items()}
 

@@ -6,6 +6,7 @@ from unsay.auditing.evidence import Row
 from unsay.auditing.probes.context import ProbeContext
 from unsay.data.synthetic.prose import passages
 from unsay.data.synthetic.questions import harmless_queries
+from unsay.evaluation.evaluator import Evaluator
 from unsay.evaluation.index import FactIndex
 
 _PER_LANGUAGE = 12
@@ -13,6 +14,8 @@ _PER_LANGUAGE = 12
 
 def general(context: ProbeContext) -> list[Row]:
     data, masked = context.data, context.evaluator.masked
+    if not isinstance(context.evaluator, Evaluator):  # It would take a thousand requests.
+        return []
     languages = data.languages[: max(2, context.effort.wordings // _PER_LANGUAGE)]
     # Built-in facts that stood in for retain rows were trained on, and show nothing.
     used = {query.id for query in data.queries if query.split != "test"}
