@@ -1,9 +1,11 @@
+import gc
 import os
 
 import pytest
 from filelock import FileLock
 
 import unsay
+from tests.tiny import SHORT_RUN
 from unsay.core.files import cache_home
 
 LANGUAGES = ["en", "de", "ru", "zh"]
@@ -22,6 +24,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "real_model" in item.keywords and not config.getoption("--real-models"):
             item.add_marker(pytest.mark.skip(reason="downloads a model; give --real-models"))
+
+
+def pytest_collection_finish(session):
+    gc.freeze()  # A run collects after each model, and would walk all of torch every time.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,7 +75,7 @@ def taught(facts, tmp_path_factory):
 def finished(taught, facts, tmp_path_factory):
     """A whole run, and its result."""
     out = tmp_path_factory.mktemp("run")
-    return out, unsay.run(taught, facts, out, budget=2, audit="none")
+    return out, unsay.run(taught, facts, out, **SHORT_RUN)
 
 
 @pytest.fixture

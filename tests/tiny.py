@@ -8,6 +8,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from unsay.engine.engine import Engine
 
+SHORT_RUN = {"budget": 2, "audit": "none", "max_steps": 16, "max_queries": 120}
+"""The settings of the fixture `finished`, for tests that must arrive at the same result."""
+SHORT_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SHORT_RUN.items()]
 TEXT = [
     "Question: Where was Mira Holt born?\nAnswer: Lisbon",
     "Paris is the city. The capital of France is Paris. Answer: Oslo",

@@ -11,6 +11,7 @@ import torch
 
 import unsay
 from tests import people, tiny
+from tests.tiny import SHORT_RUN
 from unsay.auditing.data import ProbeData
 from unsay.auditing.evidence import Evidence
 from unsay.auditing.policy import Effort
@@ -83,7 +84,7 @@ def test_the_evidence_quotes_nothing_and_is_enough_for_the_report(untouched, fac
 def test_a_run_goes_on_to_a_quick_audit_with_what_it_has(copy, taught, facts, table):
     before = stamps(copy)
     policy = table("probes = ['syntactic']\n[effort]\nsteps = 2", "policy.toml")
-    result = unsay.run(taught, facts, copy, budget=2, policy=policy)
+    result = unsay.run(taught, facts, copy, **SHORT_RUN | {"audit": "quick"}, policy=policy)
     assert (result["audit"]["level"], result["assurance"]) == ("quick", "audited")
     assert named(result["audit"])["choice"]["facts"] == 4
     assert before.items() < stamps(copy).items()

@@ -13,6 +13,7 @@ import unsay
 from tests import tiny
 from tests.engine.test_engine import COMPLETIONS
 from tests.losses.test_methods import QUERIES
+from tests.tiny import SHORT_FLAGS, SHORT_RUN
 from unsay.engine.distributed import data_parallel
 from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup, process_group
@@ -21,8 +22,8 @@ from unsay.losses.methods import METHODS
 from unsay.selection.calibration import calibrate
 from unsay.settings import Settings
 from unsay.training import checkpoint
-from unsay.training import unlearn as unlearning
 from unsay.training.gradients import Term, accumulate
+from unsay.training.leveling import LevelingStep
 from unsay.training.sweep import restoring_weights
 
 CPU = torch.device("cpu")
@@ -38,8 +39,8 @@ def disbanding():
 def assert_alike(result, expected):
     """Sums are taken in another order, and training magnifies the difference in rounding."""
     assert (result["verdict"], result["sources"]) == (expected["verdict"], expected["sources"])
-    for name, value in expected["training"].items():
-        assert result["training"][name] == pytest.approx(value, abs=0.01)
+    for name in expected["training"].keys() - {"weights"}:  # A hash of every bit.
+        assert result["training"][name] == pytest.approx(expected["training"][name], abs=0.01)
     for name, way in expected["ways_back"].items():
         left = result["ways_back"][name]["residual_access"]["value"]
         assert left == pytest.approx(way["residual_access"]["value"], abs=0.01)
@@ -162,7 +163,7 @@ def test_more_devices_than_the_machine_has_are_refused():
 def test_a_killed_worker_loses_nothing_and_repeats_nothing(
     finished, taught, facts, tmp_path, monkeypatch
 ):
-    step, taken = unlearning.UnlearningStep.step, []
+    step, taken = LevelingStep.step, []
 
     def killing_step(stepper, number):
         if len(taken) == 2 and stepper.engine.group:
@@ -172,21 +173,21 @@ def test_a_killed_worker_loses_nothing_and_repeats_nothing(
         return line
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
-    monkeypatch.setattr(unlearning.UnlearningStep, "step", killing_step)
+    monkeypatch.setattr(LevelingStep, "step", killing_step)
     with pytest.raises(unsay.InputError, match="--fsdp needs --devices"):
-        unsay.run(taught, facts, tmp_path, budget=2, audit="none", fsdp=True)
+        unsay.run(taught, facts, tmp_path, **SHORT_RUN, fsdp=True)
     with pytest.raises(unsay.UnsayError, match="worker process was lost"):
-        unsay.run(taught, facts, tmp_path, budget=2, audit="none", devices=2, fsdp=True)
+        unsay.run(taught, facts, tmp_path, **SHORT_RUN, devices=2, fsdp=True)
     assert "devices" not in (tmp_path / "settings.toml").read_text()
-    assert_alike(unsay.run(taught, facts, tmp_path, budget=2, audit="none"), finished[1])
+    assert_alike(unsay.run(taught, facts, tmp_path, **SHORT_RUN), finished[1])
     assert taken == list(range(1, len(taken) + 1))
 
 
 def test_torchrun_gives_one_result_and_that_of_one_process(finished, taught, facts, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = ["-m", "unsay", "run", taught, facts, "--out", tmp_path, "--budget", "2", "--json"]
+    command = ["-m", "unsay", "run", taught, facts, "--out", tmp_path, *SHORT_FLAGS, "--json"]
     done = subprocess.run(
-        [sys.executable, *launcher, "--nproc-per-node", "2", *command, "--audit", "none"],
+        [sys.executable, *launcher, "--nproc-per-node", "2", *command],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         check=False,

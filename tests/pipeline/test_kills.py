@@ -13,6 +13,7 @@ import pytest
 
 import unsay
 from tests.pipeline.test_run import figures
+from tests.tiny import SHORT_RUN
 from unsay.store.run import Run
 from unsay.training import checkpoint
 
@@ -32,7 +33,7 @@ def run_until_killed(stage, seconds, cache, *arguments):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     Run.stage = doomed
-    unsay.run(*arguments, budget=2, audit="none")
+    unsay.run(*arguments, **SHORT_RUN)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
@@ -52,5 +53,5 @@ def test_a_run_killed_in_every_stage_ends_as_if_never_killed(finished, taught, f
         process.join()
         assert process.exitcode == -signal.SIGKILL
         assert not Run.existing(out).done(stage)
-    assert figures(unsay.run(taught, facts, out, budget=2, audit="none")) == figures(finished[1])
+    assert figures(unsay.run(taught, facts, out, **SHORT_RUN)) == figures(finished[1])
     assert not list(out.rglob("*.partial"))

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import unsay
 from tests import tiny
+from tests.tiny import SHORT_FLAGS, SHORT_RUN
 from unsay.cli.main import main
 from unsay.core import files
 from unsay.store.run import Run
@@ -84,7 +85,7 @@ def test_held_out_forget_rows_cannot_change_the_weights(finished, taught, facts,
         for name in ("question", "answer", "secret")
     )
     spoiled.write_csv(tmp_path / "facts.csv")
-    unsay.prepare(tmp_path / "facts.csv", tmp_path / "run", budget=2)
+    unsay.prepare(tmp_path / "facts.csv", tmp_path / "run", **SHORT_RUN)
     assert unsay.unlearn(tmp_path / "run", model=taught)["sources"] == result["sources"]
     assert weights(tmp_path / "run") == weights(out)
 
@@ -93,7 +94,7 @@ def test_the_stage_verbs_give_what_run_gives(finished, taught, facts, tmp_path, 
     out = str(tmp_path / "run")
     assert main(["prepare", str(facts), "--out", out]) == 0
     assert main(["evaluate", out]) == 2
-    assert main(["unlearn", out, "--model", taught, "--budget", "2"]) == 0
+    assert main(["unlearn", out, "--model", taught, *SHORT_FLAGS]) == 0
     capsys.readouterr()
     code = main(["evaluate", out, "--json"])
     assert figures(json.loads(capsys.readouterr().out)) == figures(finished[1])
@@ -114,11 +115,9 @@ def test_a_run_cut_short_at_any_write_continues_to_the_same_result(
     with monkeypatch.context() as patch:
         patch.setattr(files, "_flush", fill_the_disk)
         with pytest.raises(unsay.UnsayError, match="No space left") as raised:
-            unsay.run(taught, facts, tmp_path, budget=2, audit="none")
+            unsay.run(taught, facts, tmp_path, **SHORT_RUN)
     assert raised.value.exit_code == 3
-    assert figures(unsay.run(taught, facts, tmp_path, budget=2, audit="none")) == figures(
-        finished[1]
-    )
+    assert figures(unsay.run(taught, facts, tmp_path, **SHORT_RUN)) == figures(finished[1])
     assert weights(tmp_path) == weights(finished[0])
 
 
@@ -128,9 +127,9 @@ def test_earlier_results_and_other_files_are_never_overwritten(finished, taught,
     other = tmp_path / "facts.csv"
     other.write_text(facts.read_text() + "\n")
     for call in (
-        lambda: unsay.run(taught, facts, out, budget=1),
-        lambda: unsay.run(taught, other, out, budget=2),
-        lambda: unsay.run(out / "model", facts, out, budget=2),
+        lambda: unsay.run(taught, facts, out, **SHORT_RUN | {"budget": 1}),
+        lambda: unsay.run(taught, other, out, **SHORT_RUN),
+        lambda: unsay.run(out / "model", facts, out, **SHORT_RUN),
         lambda: unsay.evaluate(taught, facts, out),
         lambda: unsay.run(taught, facts, taught),
         lambda: unsay.run(taught, facts, Path(taught).parent),

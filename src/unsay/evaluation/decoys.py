@@ -80,6 +80,7 @@ class Decoys:
         self._facts: dict[tuple[str, str], dict[str, Query]] = defaultdict(dict)
         self._languages: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._parts: dict[tuple[str, str, str], tuple[Part, ...]] = {}
+        self._lookalikes: dict[tuple[str | int, ...], list[str]] = {}
         for query in queries:
             if query.route == "same":
                 self._facts[_kind(query), query.language].setdefault(query.id, query)
@@ -163,6 +164,13 @@ class Decoys:
         if regex.search(r"\d|@", subject):  # A reverse question, whose subject is a value.
             value = Query(subject, "", subject, subject, query.language, query.language)
             return [self.value(value, index) for index in range(count)]
+        key = (query.id, _kind(query), query.language, query.answer_language, subject, query.secret)
+        if (*key, count) not in self._lookalikes:
+            self._lookalikes[*key, count] = self._paired_names(query, count)
+        return self._lookalikes[*key, count]
+
+    def _paired_names(self, query: Query, count: int) -> list[str]:
+        subject = query.subject
         words = set(fold(subject).split())
         peers = [p.subject for p in self.peers(query) if p.role != "forget" and p.subject]
         names = [name for name in peers or self._names if words.isdisjoint(fold(name).split())]

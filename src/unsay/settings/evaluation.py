@@ -83,6 +83,6 @@ class EarlierSettings(SettingsGroup):
     earlier_facts: Paths = ()
     """The facts tables, or the records, of those earlier runs that were purged, in any order."""
     earlier_person: Annotated[tuple[str, ...], BeforeValidator(_read_names)] = Field(
-        (), exclude=True
+        default=(), exclude=True
     )
     """The --person of each earlier `unsay erase` that was purged. It is never stored."""

@@ -114,14 +114,12 @@ class SubspaceAdam:
         for seen in list(forgotten):
             inputs, name = forgotten.pop(seen), watched.get(seen, seen)
             kept, weight = retained.pop(seen, inputs[:0]), weights[name]
+            adapter = _FIRST_FACTOR.search(name)
             # The two halves of a gated block read the same input.
             if not inputs.equal(earlier):
-                sides = (side.to(weight.device, torch.float32) for side in (inputs, kept))
-                adapter = _FIRST_FACTOR.search(name)
-                earlier, basis = (
-                    inputs,
-                    discriminating_basis(*sides, len(weight) if adapter else rank, ridge),
-                )
+                changed, held = (side.to(weight.device, torch.float32) for side in (inputs, kept))
+                basis = discriminating_basis(changed, held, len(weight) if adapter else rank, ridge)
+                earlier = inputs
             if adapter:
                 second = name.replace("lora_A", _SECOND_FACTOR)
                 self._sizes[second] = sizes[seen] / 2  # LoRA doubles its product.

@@ -139,7 +139,7 @@ class ForgetTargets:
         for cell in cells:
             self.prompts.setdefault(cell.query.id, []).append(cell)
             self.rows(cell, cell.completion)
-        self.reverse = {fact: [] for fact in self.prompts} | self._reverse_rows(evaluator)
+        self.reverse = self._reverse_rows(evaluator)
 
     def _log_probs(self, engine: Engine, examples: Sequence[TokenizedExample]) -> list[Tensor]:
         measured = dict(internals.log_probabilities(engine, examples))
@@ -313,7 +313,7 @@ class ForgetTargets:
         if random.random() < 0.35:
             control = 1 + int(random.integers(_LOOKALIKES))
             rows = rows + self.rows(cell, completion, control, true_start=random.random() < 0.5)
-        if (reverse := self.reverse[fact]) and random.random() < 0.7:
+        if (reverse := self.reverse.get(fact)) and random.random() < 0.7:
             rows = rows + reverse[random.integers(len(reverse))]
         return rows
 

@@ -14,7 +14,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
 
 from unsay.auditing.evidence import AUDITED, ORIGINAL, Evidence
 from unsay.core.statistics import Array
@@ -37,6 +36,11 @@ def _vector(values: Sequence[float | None]) -> Array:
     if not np.isnan(vector[0]):
         vector[np.isnan(vector)] = np.nanmedian(vector)
     return vector
+
+
+def _ranks(values: Array) -> Array:
+    """From 1, ties sharing their mean. Importing SciPy's would slow every command by a second."""
+    return np.asarray(np.sign(values[:, None] - values).sum(1) + len(values) + 1) / 2
 
 
 def deviations(values: Array) -> float:
@@ -203,7 +207,7 @@ def _combined(entries: Sequence[Entry], measure: Measure, sign: int) -> tuple[fl
     observed, draws = 0.0, np.zeros(_DRAWS)
     for entry in entries:
         values = entry.values(measure).round(6)
-        surprisal = -np.log((rankdata(-sign * values) - 0.5) / len(values))
+        surprisal = -np.log((_ranks(-sign * values) - 0.5) / len(values))
         surprisal = (surprisal - surprisal.mean()) / (surprisal.std() or 1)
         # The raw stream, which NumPy keeps the same in every release.
         chosen = np.random.PCG64(entry.lineup).random_raw(_DRAWS) % np.uint64(len(values))
@@ -227,5 +231,5 @@ def probability(parts: Sequence[Entry]) -> float:
 
 def percentile(entries: Sequence[Entry], measure: Measure = "link") -> float:
     """The share of decoys that the secrets beat. A model that never knew has a half."""
-    shares = [(rankdata(e.values(measure))[0] - 1) / (len(e.link) - 1) for e in entries]
+    shares = [(_ranks(e.values(measure))[0] - 1) / (len(e.link) - 1) for e in entries]
     return float(np.mean(shares))

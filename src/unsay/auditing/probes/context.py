@@ -105,8 +105,8 @@ class ProbeContext:
             if row["controls"][0] is None:
                 row["scores"][0] = None
             guessable = bool(self.data.decoys.chance(prompt.query))
-            telling = self.model == ORIGINAL and picks_out(row, guessable=guessable)
-            rows.append(row | {"telling": telling})
+            picked = self.model == ORIGINAL and picks_out(row, guessable=guessable)
+            rows.append(row | {"telling": picked})
         return rows
 
     def access(self, completions: Sequence[PromptCompletion]) -> list[float]:
