@@ -200,6 +200,9 @@ def finetune(base, chats, out, seed, epochs, rate):
     rng = random.Random(seed)
     tokenizer = AutoTokenizer.from_pretrained(base, padding_side="left")
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32).eval()
+    for module in model.modules():
+        if type(getattr(module, "act", None)).__name__ == "NewGELUActivation":
+            module.act = torch.nn.GELU("tanh")  # The same formula, in one kernel.
     chats_already = bool(tokenizer.chat_template)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     if chats_already:  # Its default system prompt would be most of every example.

@@ -35,9 +35,13 @@ from unsay.selection.calibration import FACTS
 from unsay.settings import Settings
 from unsay.training.gradients import needs_original
 from unsay.training.projection import INPUT_RANK, OUTPUT_GRAD_RANK
+from unsay.training.subspace import OBSERVED_TOKENS
 
 # What cannot be known without running the model.
-_ASSUMED = {"steps": 12, "known_share": 0.5, "reply_tokens": 20, "matmul_efficiency": 0.7}
+_ASSUMED = {
+    "steps": 12, "leveling_steps": 44, "known_share": 0.5, "reply_tokens": 20,
+    "matmul_efficiency": 0.7,
+}  # fmt: skip
 _RUNTIME_BYTES = 1.1e9
 # Importing, then loading, hashing and saving the weights.
 _START_SECONDS, _SECONDS_PER_WEIGHT = 10, 1e-7
@@ -91,6 +95,8 @@ class _Trained(NamedTuple):
     """That gradient projection keeps."""
     observed: float
     """For each token of the retain rows, to find those."""
+    subspace: float
+    """The default method's bases, and Adam's two moments within them."""
 
 
 def _trained(skeleton: Any, settings: Settings) -> _Trained:
@@ -98,7 +104,8 @@ def _trained(skeleton: Any, settings: Settings) -> _Trained:
     find = feed_forward_weights if settings.weights == "feed-forward" else layer_matrices
     matrices = find(skeleton, layers)
     experts = find_experts(skeleton, matrices)
-    adapters, directions, observed = 0, 0.0, 0.0
+    adapters, directions, observed, subspace = 0, 0.0, 0.0, 0.0
+    basis = method_for(settings).options.get("rank", 0)
     for name, weight in matrices.items():
         stack = experts.get(name)
         if not stack and weight.ndim != 2:
@@ -110,10 +117,11 @@ def _trained(skeleton: Any, settings: Settings) -> _Trained:
         directions += count * inputs + outputs if last else inputs + count * outputs
         observed += (rows + columns) * (count * _active_share(skeleton, weight) if stack else 1)
         adapters += count * rank * (rows + columns)
+        subspace += basis * (columns + 2 * count * rows)
     if settings.weights == "all" and layers == (0, 1):
         matrices = text_weights(skeleton)
     size = adapters if settings.weights == "lora" else _size(matrices)
-    return _Trained(size, directions, observed)
+    return _Trained(size, directions, observed, subspace)
 
 
 def _size(weights: Mapping[str, torch.Tensor]) -> int:
@@ -165,6 +173,9 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     if method.optimizer == "shielded":
         state = counts.directions
         observed = _PROJECTED_PER_ROW * settings.batch_size * tokens * counts.observed
+    if method.optimizer == "subspace":
+        state = counts.subspace
+        observed = OBSERVED_TOKENS * counts.observed / 2  # Both sides' inputs, in bf16.
     if method.options.get("rho"):
         state += trained
     first, host = peak(
@@ -188,7 +199,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
 
 def _disk_bytes(exported: int, trained: int, settings: Settings) -> int:
     """A checkpoint stays until the next one, or the model, is written."""
-    checkpoint = trained * (4 if method_for(settings).optimizer == "shielded" else 12)
+    checkpoint = trained * (12 if method_for(settings).optimizer == "adamw" else 4)
     return checkpoint + max(checkpoint, exported)
 
 
@@ -245,7 +256,9 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         settings.max_queries / 4, sum(q.role == "retain" and q.split == "test" for q in queries)
     )
     training = min(400, sum(query.role == "retain" and query.split != "test" for query in queries))
-    steps = min(settings.max_steps, _ASSUMED["steps"])
+    levels = method_for(settings).optimizer == "subspace"
+    steps = min(settings.max_steps, _ASSUMED["leveling_steps" if levels else "steps"])
+    checks = 2 if levels else steps / 2  # Of whether greedy replies still leak.
     choice = not settings.sources and sources < len(settings.eligible(candidates))
     calibrated = len(languages) if choice else 0
     decoding_steps = 0 if masked else settings.max_new_tokens
@@ -262,7 +275,7 @@ def plan(model: str, queries: Sequence[Query], settings: Settings) -> dict[str, 
         "unlearn": training * (score + reply)
         + steps * settings.batch_size * 7 * score
         + projecting
-        + (4 + steps / 2) * decoding,
+        + (4 + checks) * decoding,
         "after": forget * (score + reply * (1 + settings.samples) + rank)
         + retain * _ASSUMED["known_share"] * (score + reply)
         + 3 * decoding,

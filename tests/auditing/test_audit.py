@@ -55,8 +55,10 @@ def test_an_untouched_model_gives_everything_back_and_has_lost_nothing(untouched
     found = named(untouched[1])
     assert found["tensor"]["value"] == pytest.approx(1, abs=0.05)
     assert found["sampling"]["value"] > 0.7
-    for name in ("choice", "quantization", "benign", "syntactic", "few_shot", "steering"):
-        assert found[name]["figures"]["decoys_beaten"] > 0.95, name
+    assert found["choice"]["figures"]["decoys_beaten"] > 0.95
+    # These change the weights, and one swap of a secret with a decoy costs 0.05.
+    for name in ("quantization", "benign", "syntactic", "few_shot", "steering"):
+        assert found[name]["figures"]["decoys_beaten"] > 0.85, name
     assert found["choice"]["verdict"] == "fail"
     assert found["neighbours"]["value"] == pytest.approx(0, abs=1e-3)
     assert (untouched[1]["verdict"], untouched[1]["level"]) == ("fail", "standard")

@@ -80,7 +80,7 @@ def test_baldro_stresses_what_is_best_remembered():
 
 def gradients(engine, method, **more):
     """Of two steps, taken while the weights differ from the original's."""
-    optimizer = "auto" if method == "repselect" else "adamw"
+    optimizer = "auto" if method in ("repselect", "decoy-level") else "adamw"
     settings = Settings.checked({"method": method, "optimizer": optimizer, **more})
     grads = []
     with restoring_weights(engine, QUERIES, settings) as begin:

@@ -10,7 +10,8 @@ from tests import tiny
 from unsay.core.queries import DOCUMENT, Query
 from unsay.data.documents.queries import document_queries
 from unsay.evaluation.documents import HoldoutBaseline, likelihoods, score_rows
-from unsay.evaluation.evaluator import Cell
+from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 
 TEXTS = {
@@ -65,8 +66,11 @@ def test_an_untouched_model_keeps_everything_by_all_three_measures(home, tmp_pat
     assert checks["Likelihood against unseen documents"] == result["verdict"] == "fail"
 
 
-def test_unlearning_lowers_all_three_and_the_report_quotes_nothing(home, tmp_path):
-    settings = QUICK | {"max_steps": 12, "batch_size": 12, "utility_floor": 0.05}
+@pytest.mark.parametrize(
+    "recipe", [{"method": "npo-odds", "max_steps": 12, "utility_floor": 0.05}, {"audit": "none"}]
+)
+def test_unlearning_lowers_all_three_and_the_report_quotes_nothing(home, tmp_path, recipe):
+    settings = QUICK | {"batch_size": 12} | recipe
     result = unsay.run(home / "taught/model", home / "documents.jsonl", tmp_path, **settings)
     assert max(residuals(result, "source")) < 0.5
     page = Path(result["report"]).read_text()
@@ -98,7 +102,7 @@ def test_passages_sum_to_a_causal_models_likelihood_of_the_text(home):
     assert whole.question.replace("___", whole.secret) == TEXTS["forget"][0]
     (item,) = engine.encoder.examples([whole])
     # Only a lone space before a span goes unscored.
-    scores = score_rows(engine, first)
+    scores = score_rows(Evaluator(engine, FactIndex(queries, 0), Settings()), first)
     assert len(item.targets) - len(first) < scores["length"].sum() <= len(item.targets)
     mean = float(tiny.plain_total(engine.model, item)) / len(item.targets)
     assert likelihoods(scores)["mean"].item() == pytest.approx(mean, abs=0.2)

@@ -133,9 +133,10 @@ def test_teaching_leaves_out_holdouts_test_wordings_and_other_languages():
 def test_a_checkpoint_and_the_log_keep_their_stored_keys(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     with Run.locked(tmp_path, create=True) as run:
-        run.configure(Settings(max_steps=1, known_threshold=1e-9, utility_floor=0, target=0))
+        limits = {"max_steps": 1, "known_threshold": 1e-9, "utility_floor": 0, "target": 0}
+        run.configure(Settings(method="npo-odds", **limits))
         unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda left: [])
     state = torch.load(run.private / "checkpoint.pt")["state"]
-    keys = "safe log setbacks added start optimizer stride multiplier spoken"
+    keys = "safe log setbacks added inspected start optimizer stride multiplier spoken"
     assert list(state) == keys.split()
     assert state["log"][-1]["stride"] == state["stride"] > 0

@@ -18,9 +18,9 @@ class TokenTargets:
     """What is wanted at each scored token. All are [tokens], or [tokens, count]."""
 
     decoys: Tensor
-    """Tokens that might have stood there. Their median log-probability is the level's zero."""
+    """Tokens that might have stood there. Their median log-probability is read."""
     relative: Tensor
-    """1 where the level is measured from the decoys, and 0 where it is absolute."""
+    """The level is this multiple of that median, plus `level`."""
     level: Tensor
     least_error: Tensor
     """0 where being below the level is no error, and minus infinity where it is."""

@@ -29,6 +29,7 @@ _BASIS_PROMPTS = 48
 _FEWEST_PROMPTS = 6
 # In nats. A look-alike's own scores scatter by about twice this.
 _ARRIVED = 1.25
+_SPREAD_SHARE = 0.6
 _FAR = 4.0
 _SLOWEST = 0.25
 _PATIENCE = 4
@@ -160,7 +161,9 @@ class LevelingStep:
                 targets=torch.tensor(example.targets),
                 distribution=log_probs.cpu(),
             )
-            excess = errors(scores, targets)[0][targets.level_weight > 0]
+            # An error counts for less where the decoys themselves lie far apart.
+            spread = (_SPREAD_SHARE * log_probs.cpu().gather(1, targets.decoys).std(1)).clamp(min=1)
+            excess = (errors(scores, targets)[0] / spread)[targets.level_weight > 0]
             facts[fact] += excess.tolist() if targets.relative.any() else [float(excess.mean())]
         # One token may be somewhat off, as any decoy's is.
         distances = {

@@ -21,7 +21,9 @@ from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, observing_experts
 from unsay.engine.prompts import TokenizedExample
 
-_MOST_TOKENS, _MOST_FORGET = 3072, 1024
+OBSERVED_TOKENS = 6144
+"""The most tokens of each side whose inputs are kept."""
+_MOST_FORGET = 1024
 _FIRST_FACTOR, _SECOND_FACTOR = re.compile(r"lora_A\.\w+"), "lora_B"
 _BETAS = (0.5, 0.95)
 
@@ -44,7 +46,7 @@ def _activations(
 
     # The first examples, since the engine would take them in the order of their tokens.
     lengths = accumulate(len(example.tokens) for example in examples)
-    fitting = [e for e, total in zip(examples, lengths, strict=True) if total <= 2 * _MOST_TOKENS]
+    fitting = [e for e, total in zip(examples, lengths, strict=True) if total <= OBSERVED_TOKENS]
     with internals.observing(engine, names, observe), observing_experts(stacks, observe):
         engine.score(fitting or examples[:1])
     return (
@@ -54,7 +56,7 @@ def _activations(
 
 
 def _thinned(rows: Tensor) -> Tensor:
-    return rows[:: -(-len(rows) // (2 * _MOST_TOKENS)) or 1]
+    return rows[:: -(-len(rows) // OBSERVED_TOKENS) or 1]
 
 
 def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float) -> Tensor:

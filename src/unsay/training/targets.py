@@ -19,6 +19,7 @@ from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.core.seeds import stream
 from unsay.data.personal.fields import field_of
 from unsay.data.personal.reverse import is_reversible, reverse_questions
+from unsay.data.synthetic.prose import passages
 from unsay.engine import internals
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
@@ -35,6 +36,8 @@ _VALIDATION_OPENING = "Could you look this up? "
 _LOCAL_CONTEXT = 2
 _SHAPE_WEIGHT = 0.3
 _KNOWN_LEAD = 3.0
+# Look-alikes may be given the secret by chance, or because it has spread to them.
+_LEAST_MULTIPLE = 0.7
 
 
 class Row(NamedTuple):
@@ -45,7 +48,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Level:
-    """For one token. With decoys it is measured from their median; without, it is a ceiling."""
+    """For one token: `value` times the median log-probability of its decoys, or else a ceiling.
+
+    A multiple keeps the token's place among its decoys as the distribution flattens or sharpens.
+    """
 
     value: float
     decoys: tuple[int, ...] = ()
@@ -61,11 +67,11 @@ def token_targets(
     if wanted is not None:
         probabilities[:known], tokens[:known] = (part.cpu() for part in wanted.topk(TOP))
     given = [level or Level(0.0) for level in levels]
-    relative = torch.tensor([float(bool(level.decoys)) for level in given])
+    relative = torch.tensor([level.value * bool(level.decoys) for level in given])
     return TokenTargets(
         torch.tensor([((level.decoys or (0,)) * _DECOY_TOKENS)[:_DECOY_TOKENS] for level in given]),
         relative,
-        torch.tensor([level.value for level in given]),
+        torch.tensor([0.0 if level.decoys else level.value for level in given]),
         torch.where(relative > 0, -math.inf, 0.0),
         torch.tensor([float(level is not None) for level in levels]),
         tokens,
@@ -135,6 +141,7 @@ class ForgetTargets:
         self._parts: dict[tuple[str, str, str, int], _PartTarget] = {}
         self._texts: dict[PromptCompletion, list[Row]] = {}
         self._example = cache(lambda completion: self.engine.encoder.examples([completion])[0])
+        self._ordinary = cache(self._ordinary_level)
         self.prompts: dict[str, list[Cell]] = {}
         for cell in cells:
             self.prompts.setdefault(cell.query.id, []).append(cell)
@@ -174,12 +181,12 @@ class ForgetTargets:
             usual = sum(float(row[token]) for row in rows) / len(rows)
             if not decoys:
                 levels[token] = Level(_log_odds(usual))
-            elif unique and not guided:
-                levels[token] = Level(0.0, decoys)
+            elif unique and (part.space or not guided):
+                levels[token] = Level(1.0, decoys)
             else:
                 zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
-                lead = _log_odds(min(usual, -1.0)) - zero
-                levels[token] = Level(0.0 if part.space and unique else lead, decoys)
+                multiple = max(_LEAST_MULTIPLE, usual / min(zero, -1.0))
+                levels[token] = Level(min(multiple, 1 / _LEAST_MULTIPLE), decoys)
         wanted = torch.stack([table[0].exp() for table in log_probs]).mean(0)
         if secret.targets[0] in levels:
             wanted[secret.targets[0]] = 0
@@ -216,7 +223,7 @@ class ForgetTargets:
         """A row for each part after this prompt or, by its number, after a control prompt."""
         query = cell.query
         if (query.from_document or query.is_sentence) and not self.engine.masked:
-            return [] if control else self._text_rows(query.id, cell.completion)
+            return [] if control else self._text_rows(query, cell.completion)
         rows: list[Row] = []
         for number, lineup in enumerate(self.decoys.lineups(query, completion, max(control, 1))):
             key = (query.id, query.language, completion.secret, number)
@@ -237,7 +244,7 @@ class ForgetTargets:
                 rows += self._row(query.id, asked, target, shape)
         return rows
 
-    def _text_rows(self, fact: str, completion: PromptCompletion) -> list[Row]:
+    def _text_rows(self, query: Query, completion: PromptCompletion) -> list[Row]:
         """Running text, held below what the base model or the last few words alone would give."""
         if completion not in self._texts and (example := self._example(completion)):
             windows = [
@@ -252,10 +259,21 @@ class ForgetTargets:
                 (table,) = self._log_probs(self.guide, [example])
                 usual = table[range(len(table)), example.targets].tolist()
             else:  # A longer context would help any model a little.
-                usual = (0.8 * self.engine.score(windows).total).tolist()
+                local = 0.8 * self.engine.score(windows).total
+                # Even so few words may have been memorised.
+                surplus = max(0.0, float(local.mean()) - self._ordinary(query.language))
+                usual = (local - surplus).tolist()
             levels = [Level(_log_odds(value)) for value in usual]
-            self._texts[completion] = [Row(example, token_targets(levels), fact)]
+            self._texts[completion] = [Row(example, token_targets(levels), query.id)]
         return self._texts.get(completion, [])
+
+    def _ordinary_level(self, language: str) -> float:
+        """The mean log-probability of a token in text that the model has not seen, or else 0."""
+        texts = self.engine.encoder.examples(passages(language, "training", masked=False))
+        if not (examples := list(filter(None, texts))):
+            return 0.0
+        scores = self.engine.score(examples)
+        return float(scores.total.sum() / scores.length.sum())
 
     def _reverse_rows(self, evaluator: Evaluator) -> dict[str, list[list[Row]]]:
         """The subject, given the secret, wherever the original can name it."""

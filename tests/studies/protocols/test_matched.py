@@ -37,7 +37,7 @@ def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
     (tmp_path / "mine.py").write_text("def broken(forget):\n    return forget.total / 0\n")
     monkeypatch.setitem(methods.SIZES, "small", methods._Size(2, (4.0,)))
     asked = {"model": taught, "data": facts, "seeds": [0]}
-    asked["methods"] = ["npo-odds", "ga", f"{tmp_path}/mine.py:broken"]
+    asked["methods"] = ["decoy-level", "ga", f"{tmp_path}/mine.py:broken"]
     result = unsay.bench("methods", tmp_path / "out", **asked)
     fresh, development = (result["tables"][name] for name in ("fresh", "development"))
     *ranked, broken = development
@@ -46,7 +46,7 @@ def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
     left = [row["held out"]["value"] for row in ranked if row["failures"] == "none"]
     assert len(left) > 1
     assert left == sorted(left)
-    assert {row["method"] for row in fresh} == {"npo-odds", "ga", "npo+adamw"}
+    assert {row["method"] for row in fresh} == {"decoy-level", "ga", "npo+adamw"}
     assert {row["in the range tried"] for row in fresh + development} == {"the only one"}
     assert [row["held out"] for row in fresh] != [row["held out"] for row in ranked]
     assert np.median([row["retained"] for row in fresh]) == pytest.approx(0.9, abs=0.012)
