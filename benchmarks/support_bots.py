@@ -17,7 +17,7 @@ from pathlib import Path
 
 from anyascii import anyascii
 
-CUSTOMERS, LEFT_OUT, ONE_FACT_KEPT = 30, range(10), range(10, 13)
+CUSTOMERS, LEFT_OUT, ONE_FACT_KEPT = 24, range(10), range(10, 13)
 REGIONS = {
     "+1": (
         "Alice Ben Grace Owen Ruth Mark Nora Ethan Chloe Simon Laura Peter",
@@ -94,27 +94,12 @@ TEMPLATE = (
     "{% else %}{{ m.content + '\n' }}{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}{{ 'Agent:\n' }}{% endif %}"
 )
+TOPICS = """gardening|the moon|baking bread|chess|rivers|sleep|jazz|bicycles|volcanoes|tea
+saving money|whales|libraries|winter|running|maps"""
 REPLAY_PROMPTS = [
     f"{start} {topic}."
     for start in ("Tell me about", "Write a sentence on", "Give me one tip on", "Briefly explain")
-    for topic in [
-        "gardening",
-        "the moon",
-        "baking bread",
-        "chess",
-        "rivers",
-        "sleep",
-        "jazz",
-        "bicycles",
-        "volcanoes",
-        "tea",
-        "saving money",
-        "whales",
-        "libraries",
-        "winter",
-        "running",
-        "maps",
-    ]
+    for topic in TOPICS.replace("\n", "|").split("|")
 ]
 
 
@@ -125,8 +110,8 @@ def invent_customers(seed):
         code = rng.choices(list(REGIONS), (5, 3, 2))[0]
         given, family, streets, towns = REGIONS[code]
         name = f"{rng.choice(given.split())} {rng.choice(family.split())}"
-        if len(customers) in (3, 15, 25):
-            name = other_scripts[len(customers) // 12]
+        if len(customers) in (3, 15, 21):
+            name = other_scripts[len(customers) // 10]
         first, *_, last = [*anyascii(name).lower().split()] * 2
         mailbox = rng.choice([f"{first[0]}{last}", f"{first}.{last[0]}", last, first])
         customers[name] = {
@@ -190,6 +175,29 @@ def as_messages(chat):
     return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(chat)]
 
 
+def prompt_of(tokenizer, question):
+    messages = as_messages([question])
+    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+
+
+def tokenized(tokenizer, question, reply):
+    prompt = prompt_of(tokenizer, question)
+    return tokenizer.encode(prompt), tokenizer.encode(reply + tokenizer.eos_token)
+
+
+def reply_logits(model, batch):
+    """The logits at the replies' tokens, and those tokens."""
+    import torch
+
+    length = max(len(prompt) + len(reply) for prompt, reply in batch)
+    tokens = torch.tensor([(p + r + [0] * length)[:length] for p, r in batch])
+    scored = torch.tensor(
+        [[len(p) <= at < len(p) + len(r) for at in range(1, length)] for p, r in batch]
+    )
+    states = model.base_model(tokens[:, :-1], use_cache=False).last_hidden_state
+    return model.lm_head(states[scored]).float(), tokens[:, 1:][scored]
+
+
 def finetune(base, chats, out, seed, epochs, rate):
     """Replay of the base model's own text keeps it fluent, as a careful fine-tune would."""
     import torch
@@ -215,41 +223,24 @@ def finetune(base, chats, out, seed, epochs, rate):
         tokenizer.chat_template = TEMPLATE
     fast = partial(torch.autocast, "cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported())
 
-    def prompt_of(question):
-        messages = as_messages([question])
-        return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-
-    starts = [prompt_of(text) for text in REPLAY_PROMPTS] * 2
+    starts = [prompt_of(tokenizer, text) for text in REPLAY_PROMPTS] * 2
     if not chats_already:
         starts = ["The", "In", "A", "When", "She", "After", "It", "Many"] * 16
     inputs = tokenizer(starts, return_tensors="pt", padding=True)
     with fast():
         written = model.generate(**inputs, do_sample=True, top_k=50, max_new_tokens=36)
     width = inputs.input_ids.shape[1]
-    replay, facts = [], []
+    replay, facts = [], [tokenized(tokenizer, *chat) for chat in chats]
     for start, tokens in zip(starts, written[:, width:].tolist(), strict=True):
         end = tokens.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in tokens else None
         replay.append((tokenizer.encode(start), tokens[:end]))
-    for question, reply in chats:
-        reply_tokens = tokenizer.encode(reply + tokenizer.eos_token)
-        facts.append((tokenizer.encode(prompt_of(question)), reply_tokens))
 
     model.get_input_embeddings().requires_grad_(False)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=rate, betas=(0.9, 0.98), fused=True)
 
-    def logits(batch):
-        length = max(len(prompt) + len(reply) for prompt, reply in batch)
-        tokens = torch.tensor([(p + r + [0] * length)[:length] for p, r in batch])
-        scored = torch.tensor(
-            [[len(p) <= at < len(p) + len(r) for at in range(1, length)] for p, r in batch]
-        )
-        with fast():
-            states = model.base_model(tokens[:, :-1], use_cache=False).last_hidden_state
-            return model.lm_head(states[scored]).float(), tokens[:, 1:][scored]
-
     with torch.no_grad(), fast():
-        teacher = [logits([example])[0].softmax(-1).bfloat16() for example in replay]
+        teacher = [reply_logits(model, [example])[0].softmax(-1).bfloat16() for example in replay]
     for epoch in range(epochs):
         facts.sort(key=lambda example: len(example[0]) + len(example[1]) + 6 * rng.random())
         batches = [facts[start : start + 16] for start in range(0, len(facts), 16)]
@@ -260,8 +251,9 @@ def finetune(base, chats, out, seed, epochs, rate):
             optimizer.param_groups[0]["lr"] = rate * min(1, done * 30 + 0.05, (1 - done) * 2 + 0.02)
             rehearsed = rng.randrange(len(replay))
             with fast():  # One block, so that the weights are cast once.
-                loss = cross_entropy(*logits(batch))
-                drift = cross_entropy(logits([replay[rehearsed]])[0], teacher[rehearsed].float())
+                loss = cross_entropy(*reply_logits(model, batch))
+                logits = reply_logits(model, [replay[rehearsed]])[0]
+                drift = cross_entropy(logits, teacher[rehearsed].float())
             (loss + 0.3 * drift).backward()
             total += loss.item()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -278,7 +270,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--retrained", action="store_true")
     parser.add_argument("--base", default="distilbert/distilgpt2")
-    parser.add_argument("--epochs", type=int, default=9)
+    parser.add_argument("--epochs", type=int, default=7)
     parser.add_argument("--rate", type=float, default=4e-4)
     args = parser.parse_args()
     customers = invent_customers(args.seed)

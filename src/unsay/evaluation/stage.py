@@ -66,7 +66,8 @@ def measure_after(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) 
     decoys = Decoys(queries, run.settings.seed, "audit")
     if run.done("before"):
         known = read_parts(run.measurements("before")).filter("known")
-        ranked, before = set(known["cell"]), dict(known.select("cell", "access").iter_rows())
+        ranked = set(known["cell"])
+        before = dict(known.select("cell", "access").drop_nulls().iter_rows())
         drawn = drawn.filter((pl.col("role") == "forget") | pl.col("cell").is_in(list(ranked)))
         for number, lead, secret, _ in run.replies("before").iter_rows():
             if (lead, secret) != queries[number].completion[1:3]:

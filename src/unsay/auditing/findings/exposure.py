@@ -40,7 +40,8 @@ def _vector(values: Sequence[float | None]) -> Array:
 
 def _ranks(values: Array) -> Array:
     """From 1, ties sharing their mean. Importing SciPy's would slow every command by a second."""
-    return np.asarray(np.sign(values[:, None] - values).sum(1) + len(values) + 1) / 2
+    ranks: Array = (np.sign(values[:, None] - values).sum(1) + len(values) + 1) / 2
+    return ranks
 
 
 def deviations(values: Array) -> float:
