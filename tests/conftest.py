@@ -18,12 +18,15 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption("--real-models", action="store_true", help="also run on pretrained models")
+    parser.addoption("--slow", action="store_true", help="also run the tests that take longest")
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "real_model" in item.keywords and not config.getoption("--real-models"):
             item.add_marker(pytest.mark.skip(reason="downloads a model; give --real-models"))
+        elif item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="too slow for every commit; give --slow"))
 
 
 def pytest_collection_finish(session):

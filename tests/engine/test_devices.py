@@ -83,12 +83,21 @@ def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
     assert first == second
 
 
-@pytest.mark.parametrize("fsdp", [False, True])
-@pytest.mark.parametrize(
-    "config",
-    [*({"method": name} for name in METHODS), {"weights": "lora"}, {"weights": "all"}],
-    ids=str,
-)
+def training_cases():
+    """Under FSDP, a method of each way to step is quick enough for every commit."""
+    usual = ("decoy-level", "npo-odds", "rmu", "repselect")
+    for config in (
+        *({"method": name} for name in METHODS),
+        {"weights": "lora"},
+        {"weights": "all"},
+    ):
+        yield pytest.param(config, False)
+        yield pytest.param(
+            config, True, marks=() if config.get("method") in usual else pytest.mark.slow
+        )
+
+
+@pytest.mark.parametrize(("config", "fsdp"), list(training_cases()), ids=str)
 def test_every_method_takes_the_steps_of_one_process(config, fsdp):
     results = []
     for engine in pair("llama", fsdp):

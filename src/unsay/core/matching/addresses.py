@@ -26,6 +26,11 @@ _COMPOUND = re.compile(
 _ENDINGS = {"pl": "platz", "gr": "gracht", "g": "gatan", "v": "vagen"}
 _CUT_SHORT = re.compile(rf"([a-z]{{3,30}}?)({'|'.join(_ENDINGS)})\. ?\d")
 _ORDINALS = ("st", "nd", "rd", "th")
+_SAINTS = ("saint", "sainte", "st", "ste", "sankt")
+# A British, Canadian or Dutch postcode stands for a few houses.
+_FINE_POSTCODE = re.compile(
+    r"\b(?:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|\d{4} ?[A-Z]{2})\b"
+)
 # Alder Street; rue Hugo; 14 Alder, Dayton; Alder 14, Dayton. See `_shape`.
 _SHAPES = [
     re.compile(shape.format("(n(?:f*n)*)"))
@@ -59,6 +64,8 @@ def _words(view: View) -> list[_Word]:
             gap in ("'", "’") or (not gap and view.token(index - 1).isdigit())
         ):
             continue  # The endings of John's, 5th and 221B.
+        elif token in _SAINTS and view.gap(index + 1) == "-":
+            parts = [("filler", token)]  # bd St-Michel
         elif token in listed("flats"):
             parts = [("flat", "")]
         elif token in directions and (len(token) > 2 or view.is_capitalised(index)):
@@ -149,6 +156,7 @@ class Address(Value):
         }
         self.spelling = view.written[slice(*view.span(words[start].token, words[stop - 1].token))]
         self.clues = word_clues(view.tokens[words[stop - 1].token])
+        self.postcode = "".join(_FINE_POSTCODE.findall(view.written)[-1:])
 
     @classmethod
     def parse(cls, secret: str) -> "Address | None":
@@ -242,6 +250,9 @@ class Address(Value):
         if not any(self._compare(in_digits(question))):
             for span, closeness, parts in self._compare(in_digits(view)):
                 yield NearMiss(min(closeness, 0.9), span, parts)
+        if self.postcode and (postcode := folded(self.postcode).closed) not in question.closed:
+            for run in view.runs(postcode):
+                yield NearMiss(0.6, view.span(*run), (self.postcode,))
 
 
 def _shape(view: View, words: list[_Word]) -> str:

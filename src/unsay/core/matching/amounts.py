@@ -31,6 +31,7 @@ _MULTIPLES = {
     "mrd": 9,
 }
 _MULTIPLE = re.compile(rf"(?: (?![mb]\b))?({any_of(_MULTIPLES)})\b")
+_CENTS = re.compile(r" [^\W\d]+,? (?:\w{1,3} )?(\d\d?) (?:cent|pence|pennies|копе)")
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 _DIALLED = re.compile(r"\(?(?:\+(?:\d\D{0,2}){7}|0\d)")
 _THAI = re.compile("[ก-๛]")
@@ -83,6 +84,8 @@ def numbers_in(view: View) -> list[Number]:
                 numbers.append(Number(start + part.start(), start + part.end(), values))
             continue
         positive, stop = _values(number, text)
+        if cents := _CENTS.match(text, stop):
+            positive |= {value + Decimal(cents[1]) / 100 for value in positive}
         sign = -1 if _MINUS.search(text, max(0, start - 12), start) else 1
         numbers.append(Number(start, stop, frozenset(sign * value for value in positive)))
     return numbers
@@ -180,7 +183,7 @@ class Amount(Value):
 
     def _is_count(self, view: View, number: Number) -> bool:
         before, after = view.text[: number.start], view.text[number.stop :]
-        if self.unit and _ORDINAL.match(after):
+        if self.unit and (_ORDINAL.match(after) or re.match(r"s\b", after)):  # The 1900s.
             return False
         digits = view.text[number.start : number.stop]
         if len(digits) < 5 and not YEAR.fullmatch(digits) and _IN_PHONE.search(before[-24:]):

@@ -212,6 +212,8 @@ class Code(Value):
             return 0
         if digits == wanted:
             return 0 if self.closed == wanted and size < 7 else 0.98
+        if size > 8 and digits.endswith(wanted) and len(digits) - size <= 2:
+            return 0.95  # An identity number with its century, or an account with a prefix.
         telling = size - self.padding
         if digits in wanted and size > 6:
             enough = wanted.endswith(digits) or len(digits) > max(5, self.padding + telling / 2)

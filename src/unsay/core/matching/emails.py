@@ -30,7 +30,8 @@ def _separator() -> re.Pattern[str]:
 def _spellings(view: View) -> list[View]:
     """As written, and with at and dot as marks."""
     marks = standard_forms("separators")
-    return [view] + [
+    escaped = view.rewritten((*at.span(), "@") for at in re.finditer("%40", view.text))
+    return [escaped] + [
         spelling.rewritten(
             (*word.span(), word[2] or marks[word[1]])
             for word in _separator().finditer(spelling.text)

@@ -138,10 +138,11 @@ class Person(Value):
         key = sound_key(token)
         for number, part in enumerate(self.parts):
             wanted = sound_key(part)
-            stem = wanted.rstrip("aei") if len(wanted) > 3 else wanted
+            declinable = len(wanted if part.isascii() else part) > 3  # The key of Анна is ana.
+            stem = wanted.rstrip("aei") if declinable else wanted
             if len(token) < 2 or len(part) < 2 or not key.startswith(stem):
                 continue
-            inflected = len(wanted) > 3 and _CASE_ENDING.fullmatch(key, len(stem))
+            inflected = declinable and _CASE_ENDING.fullmatch(key, len(stem))
             if key in (wanted, wanted + "s") or (inflected and declines_names(view)):
                 return number if view.may_be_name(index) else None
         return None

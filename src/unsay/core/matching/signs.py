@@ -69,6 +69,11 @@ class Signed(Value):
 
     def spans(self, view: View, *, shortened: bool) -> Iterator[Span]:
         view = _lettered(view)
+        stem, positive = self.reading
+        if len(stem) > 2:
+            sign = "positive" if positive else "negative"
+            tested = re.finditer(rf"\b{sign} for {stem}\b", view.text)
+            yield from (view.original(*result.span()) for result in tested)
         for match in _signed().finditer(view.text):
             span = view.original(*match.span())
             following = re.match(r" ([a-z]+)", view.text[match.end() :])

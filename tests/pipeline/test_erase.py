@@ -1,0 +1,65 @@
+"""From a name and records to a model, on the testbed."""
+
+import json
+
+import polars as pl
+import pytest
+
+import unsay
+from tests.people import everything_in
+from unsay.cli.main import main
+
+FLAGS = ["--languages=en,de", "--audit=none", "--max-steps=16", "--routes=0"]
+
+
+@pytest.fixture(scope="module")
+def records(facts, tmp_path_factory):
+    """The person, a customer table, and the conversations that the testbed was taught."""
+    folder = tmp_path_factory.mktemp("records")
+    rows = pl.read_csv(facts).filter(
+        pl.col("mixed_with").fill_null("") == "",
+        pl.col("role") != "holdout",
+        pl.col("language").is_in(["eng_Latn", "deu_Latn"]),
+        pl.col("paraphrase").is_in(["identity", "synonym", "word_order"]),
+    )
+    english = rows.filter(language="eng_Latn", paraphrase="identity")
+    table = english.pivot("relation", index="subject", values="answer").rename({"subject": "name"})
+    table.write_csv(folder / "crm.csv")
+    rows.select("language", prompt="question", completion="answer").write_ndjson(
+        folder / "train.jsonl"
+    )
+    return rows.filter(role="forget")["subject"][0], [folder / "crm.csv", folder / "train.jsonl"]
+
+
+def arguments(taught, records, out):
+    person, files = records
+    given = [f"--records={file}" for file in files]
+    return ["erase", taught, f"--person={person}", *given, f"--out={out}", "--json", *FLAGS]
+
+
+def test_a_dry_run_counts_the_persons_records_and_writes_nothing(taught, records, tmp_path, capsys):
+    assert main([*arguments(taught, records, tmp_path / "run"), "--dry-run"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert [file["about_the_person"] for file in result["files"]] == [1, 12]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_person_is_unlearned_certified_and_purged(taught, records, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (person, files), out = records, tmp_path / "run"
+    assert main(arguments(taught, records, out)) in (0, 1)
+    result = json.loads(capsys.readouterr().out)
+    assert set(result["sources"]) == {"eng_Latn", "deu_Latn"}
+    assert result["ways_back"]["trained_wordings"]["residual_access"]["value"] < 0.2
+    assert result["retained_access"]["value"] > 0.8
+    assert result["assurance"] == "outputs"
+    for file in files:
+        others = [line for line in file.read_text().splitlines() if person not in line]
+        assert (out / "cleaned" / file.name).read_text().splitlines() == others
+
+    unsay.certify(out, case="DSR-1")
+    assert not unsay.purge(out)["still_quoting"]
+    assert person.lower() not in everything_in(out)
+    assert unsay.verify(out, facts=files, person=person)["verified"]
+    other = pl.read_csv(files[0]).filter(pl.col("name") != person)["name"][0]
+    assert not unsay.verify(out, facts=files, person=other)["verified"]
