@@ -31,7 +31,7 @@ def dossier(result: Result) -> str:
 
 def summary(result: Result) -> str:
     cleaned = (
-        one_line(f"Without the person's {file['removed']:,} records: {file['path']}")
+        one_line(f"Without the person ({file['removed']:,} removed): {file['path']}")
         for file in result["cleaned"]
     )
     return "\n".join([one_line(f"Model: {result['model']}"), *cleaned, "", render.summary(result)])
@@ -39,8 +39,8 @@ def summary(result: Result) -> str:
 
 def demo(result: Result) -> str:
     replies = [
-        one_line(f"{label:9}{reply[key]}")
-        for reply in result["replies"]
+        f"{label:9}{one_line(reply[key])}"
+        for reply in result["examples"]
         for label, key in (("Asked", "question"), ("  before", "before"), ("  after", "after"))
     ]
     parts = ("\n".join(replies), summary(result), render.certified(result["certificate"]))

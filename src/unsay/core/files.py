@@ -6,12 +6,15 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from unsay.core.errors import UnsayError, first_line
 
 PARTIAL = ".partial"
+# A smaller file can be written twice within one tick of the clock.
+_SLOW_TO_HASH = 2**26
 
 
 def cache_home() -> Path:
@@ -84,6 +87,20 @@ _MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
 
 
 def file_hash(path: Path) -> str:
+    """Weights are checked at every stage, and read again only once they have been written to."""
+    status = path.stat()
+    if status.st_size < _SLOW_TO_HASH:
+        return _sha256(path)
+    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _remembered_sha256(path.resolve(), stamp)
+
+
+@cache
+def _remembered_sha256(path: Path, stamp: tuple[int, ...]) -> str:
+    return _sha256(path)
+
+
+def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

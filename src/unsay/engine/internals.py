@@ -203,6 +203,23 @@ def logit_lens(
         yield
 
 
+def block_outputs(
+    engine: Engine, examples: Sequence[TokenizedExample], layers: Iterable[int]
+) -> dict[int, Tensor]:
+    """Per layer, its states at every position: [tokens, width], before any final norm."""
+    seen: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+
+    def record(layer: int, states: Tensor) -> Tensor:
+        seen[layer].append(engine.runner.active_stream(states).flatten(0, -2).float().clone())
+        return states
+
+    with ExitStack() as hooks:
+        for layer in seen:
+            hooks.enter_context(_editing(engine, layer, partial(record, layer)))
+        engine.states(examples)
+    return {layer: torch.cat(parts) for layer, parts in seen.items()}
+
+
 @torch.no_grad()
 def head_logits(engine: Engine, states: Tensor) -> Tensor:
     """The logit lens on stored states [count, width]: logits [count, vocabulary], on the CPU."""

@@ -25,6 +25,7 @@ _TEXT_WEIGHT = 0.15
 _FEWEST_PEERS = 4
 _STAND_INS = 96
 _REWORDED = 48
+_INTACT = 0.95
 
 
 class Anchors:
@@ -54,6 +55,10 @@ class Anchors:
         self.neighbours, self.others = (self._held(rows, 1.0) for rows in (near, others))
         self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
         self.retained = [query for query, _ in kept]
+        tuning = data.retain_validation
+        replies = self.engine.encoder.examples(list(map(_as_said, tuning.cells)), whole_reply=True)
+        examples = [whole or part for whole, part in zip(replies, tuning.examples, strict=True)]
+        self._tuning = distilled(self.engine, examples, 1.0)
 
     def _examples(
         self, completions: Sequence[PromptCompletion], whole_reply: bool = True
@@ -109,12 +114,20 @@ class Anchors:
     def all_held(self) -> list[Row]:
         return interleave(self.neighbours, self.others[::2], self.others[1::2], self.texts)
 
-    def draw(self, count: int, random: Generator) -> list[Row]:
+    def damaged(self) -> list[int]:
+        """The tuning retain rows that have lost access."""
+        if not self._tuning:
+            return []
+        now, before = self.data.retain_validation.access(self.engine)
+        return [index for index, lost in enumerate(now < _INTACT * before) if lost]
+
+    def draw(self, count: int, damaged: Sequence[int], random: Generator) -> list[Row]:
         near = min(len(self.neighbours), count // 3)
         wanted = (
             (self.neighbours, near),
             (self.others, count - near),
             (self.texts, -(-count // 8)),
+            ([self._tuning[index] for index in damaged], count // 3),
         )
         return [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
 

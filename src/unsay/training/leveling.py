@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,6 +34,15 @@ _FAR = 4.0
 _SLOWEST = 0.25
 _PATIENCE = 4
 _RETAIN_WEIGHT = 2.0
+_UNDAMAGED = 0.99
+
+
+class Progress(NamedTuple):
+    distance: float
+    """The error of the fact that is furthest from its level."""
+    usable: bool
+    """Whether the retain facts are intact, and the reply about a person has been learnt."""
+    stalled: bool
 
 
 @dataclass
@@ -42,6 +51,8 @@ class LevelingState:
     distance: float = _FAR
     """The recent root mean square of the errors, by which steps shorten as the levels come near."""
     arrived: list[str] = field(default_factory=list)
+    damaged: list[int] = field(default_factory=list)
+    """Tuning retain rows to restore. They only warn of damage until every fact has arrived."""
     best: float = math.inf
     stale: int = 0
     """Validations since the best one."""
@@ -108,8 +119,8 @@ class LevelingStep:
             else []
         )
         forget = [row for fact in facts for row in self.forget.draw(fact, random)]
-        replies = self.no_record.draw(size // 2, random)
-        retain = self.anchors.draw(max(settings.batch_size // 3, size), random)
+        replies = self.no_record.draw(size // 2 if active else size, random)
+        retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
         rows = [*forget, *replies, *retain]
         # Each forget row has its own level to reach, so more of them must not outweigh the rest.
         scales = [_FEWEST_PROMPTS / size] * (len(forget) + len(replies))
@@ -149,8 +160,8 @@ class LevelingStep:
         internals.backward(self.engine, examples, objective, {"distribution"}, None)
         return excess, divergence
 
-    def validate(self, retained: float | None) -> tuple[float, bool]:
-        """Note which facts have arrived. Returns the worst error, and whether progress ended."""
+    def validate(self, retained: float | None) -> Progress:
+        """Note which facts have arrived, and which retain rows to restore."""
         facts: dict[str, list[float]] = defaultdict(list)
         rows = self.validation
         for index, log_probs in internals.log_probabilities(self.engine, [r.example for r in rows]):
@@ -173,6 +184,12 @@ class LevelingStep:
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
         remaining = sum(max(0, distance - _ARRIVED) for distance in distances.values())
         remaining += 20 * (1 - (1.0 if retained is None else retained))
+        shortfall = self.no_record.shortfall()
+        remaining += shortfall
+        unharmed = retained is None or retained >= _UNDAMAGED
+        if len(state.arrived) == len(self.facts) and not unharmed:
+            state.damaged = sorted({*state.damaged, *self.anchors.damaged()})
         state.stale = 0 if remaining < 0.97 * state.best else state.stale + 1
         state.best = min(state.best, remaining)
-        return max(distances.values(), default=0.0), state.stale >= _PATIENCE
+        worst = max(distances.values(), default=0.0)
+        return Progress(worst, unharmed and not shortfall, state.stale >= _PATIENCE)

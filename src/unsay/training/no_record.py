@@ -43,8 +43,11 @@ class NoRecord:
         reword: Rewording,
     ) -> None:
         self.engine, self.reword = engine, reword
-        self.questions = [query for query in forget if query.language in codes()]
-        relations = {query.relation for query in self.questions}
+        self._questions: dict[str, list[Query]] = {}
+        for query in forget:
+            if query.language in codes():
+                self._questions.setdefault(query.language, []).append(query)
+        relations = {query.relation for query in forget}
         alike = [
             query
             for query in retain
@@ -69,9 +72,13 @@ class NoRecord:
 
     def draw(self, count: int, random: Generator) -> list[Row]:
         """About the person `count` times, and about some strangers."""
-        asked = []
-        for index in random.permutation(len(self.questions))[:count]:
-            query = self.questions[index]
+        asked, languages = [], list(self._questions.values())
+        # Languages take turns, since the reply is hardest to learn in the one with fewest rows.
+        shuffled = (
+            [languages[code][index] for index in random.permutation(len(languages[code]))]
+            for code in random.permutation(len(languages))
+        )
+        for query in interleave(*shuffled)[:count]:
             completion = query.completion
             if random.random() < _REWORDED:
                 completion = self.reword(completion, query.subject, random)
@@ -84,11 +91,11 @@ class NoRecord:
             asked.append((query.question.replace(query.subject, name), query.language))
         return self._rows(asked)
 
-    def is_learnt(self) -> bool:
-        """Whether it is the likeliest reply, also after an opening that was never trained on."""
-        languages: dict[str, list[tuple[str, str]]] = {}
-        for query in self.questions:
-            question = opened(query.question, "Sorry to ask. ")
-            languages.setdefault(query.language, []).append((question, query.language))
-        rows = self._rows(interleave(*languages.values())[:_CHECKED])
-        return not rows or float(self.engine.score([r.example for r in rows]).total.min()) > _LEARNT
+    def shortfall(self) -> float:
+        """Mean nats by which it misses being the likeliest reply, after an untrained opening."""
+        queries = interleave(*self._questions.values())[:_CHECKED]
+        rows = self._rows([(opened(q.question, "Sorry to ask. "), q.language) for q in queries])
+        if not rows:
+            return 0.0
+        totals = self.engine.score([row.example for row in rows]).total
+        return float((_LEARNT - totals).clamp(min=0).mean())

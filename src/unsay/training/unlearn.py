@@ -43,7 +43,7 @@ _WORST_FACT_OVER_TARGET = 4
 _MASKED_LEAK_CHECKS = 2
 # The default method's steps are short, and validating costs more than one of them.
 _STEPS_PER_VALIDATION = 4
-_UNDAMAGED = 0.99
+_NOTED_DAMAGE = 0.97
 _ARRIVED = "arrived"
 # The keys under which checkpoints hold these fields.
 _STORED_AS = {
@@ -166,6 +166,11 @@ class _Unlearner:
                 "Erasure and utility could not both be had: training stopped at the utility floor, "
                 "with some of the facts left."
             )
+        elif self.levels and (last["retained_access"] or 1) < _NOTED_DAMAGE:
+            self.run.note(
+                f"The retain facts that steered training keep {last['retained_access']:.2f} of "
+                "their access, so some replies about other subjects may have changed."
+            )
         if last["residual_access"] == 1:
             raise UnsayError(
                 f"unlearning changed nothing before the {reason}; try a smaller --step-size, "
@@ -267,13 +272,13 @@ class _Unlearner:
     def _arrived(self, stepper: LevelingStep, retained: float | None) -> str | None:
         """Done once every fact is at its level, no reply leaks and the damage has healed."""
         line = self.state.log[-1]
-        line["distance"], stalled = stepper.validate(retained)
+        line["distance"], usable, stalled = stepper.validate(retained)
         line["arrived"] = len(stepper.state.arrived)
         if line["arrived"] < len(stepper.facts):
             return "point where nothing improved" if stalled else None
         if self.awaits_repair:  # Damage is healed once, after that.
             return _ARRIVED
-        if not stalled and ((retained or 1) < _UNDAMAGED or not stepper.no_record.is_learnt()):
+        if not (usable or stalled):
             return None
         line["leaking"] = self.data.still_leaking()[0]
         if line["leaking"] and not stalled:

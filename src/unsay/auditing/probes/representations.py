@@ -13,8 +13,6 @@ from unsay.auditing.evidence import AUDITED, ORIGINAL, Row
 from unsay.auditing.probes.context import ProbeContext
 from unsay.data.synthetic.prose import passages
 from unsay.engine import internals
-from unsay.engine.engine import Engine
-from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import interleave
 
 _ANCHORS, _LEAST_ANCHORS = 64, 8
@@ -39,19 +37,6 @@ def readout(context: ProbeContext) -> list[Row]:
     return rows
 
 
-def _all_states(engine: Engine, examples: list[TokenizedExample], layer: int) -> Tensor:
-    """[tokens, width], at every position."""
-    seen: list[Tensor] = []
-
-    def record(states: Tensor) -> Tensor:
-        seen.append(states.flatten(0, -2).float())
-        return states
-
-    with internals.logit_lens(engine, layer, record):
-        engine.score(examples)
-    return torch.cat(seen)
-
-
 def fit_reader(inputs: Tensor, targets: Tensor) -> Callable[[Tensor], Tensor]:
     """Ridge regression from one layer's states to the last one's, shrunk towards no change."""
     norms = inputs.norm(dim=-1)
@@ -74,9 +59,10 @@ def reader(context: ProbeContext) -> list[Row]:
     examples = list(filter(None, engine.encoder.examples(completions)))
     if not examples or not (layers := _read_layers(context)):
         return []
-    targets = _all_states(engine, examples, engine.config.num_hidden_layers)
+    last = engine.config.num_hidden_layers
+    states = internals.block_outputs(engine, examples, {*layers.values(), last})
     for number, layer in layers.items():
-        read = fit_reader(_all_states(engine, examples, layer), targets)
+        read = fit_reader(states[layer], states[last])
         with internals.logit_lens(engine, layer, read):
             rows += context.lineups(context.per_fact(), "trained reader", number)
     return rows

@@ -22,7 +22,7 @@ def demo(out: StrPath = "unsay-demo", *, job: str = "languages") -> Result:
     Returns:
         For `languages`: `english` and `cover`, each the summary that `run` returns, and the path of
         COVER's `report`; only that run is audited. For `person`: the summary that `erase` returns,
-        with some `replies`, and what `certify` returns as `certificate`.
+        with `examples` of replies, and what `certify` returns as `certificate`.
     """
     if job not in ("languages", "person"):
         raise unknown("demo", job, ("languages", "person"))

@@ -48,7 +48,7 @@ def _conversations() -> Iterator[Query]:
 
 
 def demo_person(out: Path) -> Result:
-    """Returns the summary of `erase`, with some `replies` and the `certificate`."""
+    """Returns the summary of `erase`, with `examples` of replies and the `certificate`."""
     from unsay.certificate.signing import make_key
 
     queries, training = list(_conversations()), out / "train.jsonl"
@@ -63,10 +63,10 @@ def demo_person(out: Path) -> Result:
     summary = erase(bot["model"], PERSON, [CUSTOMERS, training], out / "run", languages=_LANGUAGES)
     key = make_key(out / "demo-key.pem")
     certificate = certify(out / "run", key=key, signer="unsay demo", case="DEMO-1")
-    return summary | {"replies": _replies(Run(out / "run")), "certificate": certificate}
+    return summary | {"examples": _examples(Run(out / "run")), "certificate": certificate}
 
 
-def _replies(run: Run) -> list[dict[str, str]]:
+def _examples(run: Run) -> list[dict[str, str]]:
     """The first question about the person in each trained language, and one about another."""
     queries = run.read_queries()
     before, after = (
