@@ -35,7 +35,7 @@ def descended(secret, targets):
 @pytest.mark.parametrize("start", [15.0, -15.0])
 def test_a_token_comes_to_its_decoys_from_either_side(start):
     logits = descended(start, token_targets([Level(1.0, DECOYS)]))
-    assert logits[SECRET] == pytest.approx(logits[DECOYS[0]], abs=0.1)
+    assert abs(logits[SECRET] - logits[DECOYS[0]]) < 0.1
 
 
 def test_training_decoys_are_not_raised_above_other_tokens():
@@ -45,7 +45,7 @@ def test_training_decoys_are_not_raised_above_other_tokens():
 
 def test_a_ceiling_lowers_a_token_and_never_raises_one():
     targets = token_targets([Level(-3.0)])
-    assert descended(8.0, targets).log_softmax(-1)[SECRET] == pytest.approx(-3.05, abs=0.1)
+    assert descended(8.0, targets).log_softmax(-1)[SECRET].item() == pytest.approx(-3.05, abs=0.1)
     assert descended(-8.0, targets)[SECRET] == -8.0
 
 

@@ -66,11 +66,9 @@ def test_an_untouched_model_keeps_everything_by_all_three_measures(home, tmp_pat
     assert checks["Likelihood against unseen documents"] == result["verdict"] == "fail"
 
 
-@pytest.mark.parametrize(
-    "recipe", [{"method": "npo-odds", "max_steps": 12, "utility_floor": 0.05}, {"audit": "none"}]
-)
+@pytest.mark.parametrize("recipe", [{"method": "npo-odds", "max_steps": 12}, {"audit": "none"}])
 def test_unlearning_lowers_all_three_and_the_report_quotes_nothing(home, tmp_path, recipe):
-    settings = QUICK | {"batch_size": 12} | recipe
+    settings = QUICK | {"batch_size": 12, "utility_floor": 0.05} | recipe
     result = unsay.run(home / "taught/model", home / "documents.jsonl", tmp_path, **settings)
     assert max(residuals(result, "source")) < 0.5
     page = Path(result["report"]).read_text()

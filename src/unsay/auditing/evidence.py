@@ -90,6 +90,10 @@ class Evidence:
     def has(self, probe: str, model: str = AUDITED) -> bool:
         return self.file(probe, model).exists()
 
+    def is_paired(self, probe: str) -> bool:
+        """Whether the original has lineups of this probe, to be its positive control."""
+        return self.read(probe, ORIGINAL)["part"].count() > 0
+
     def read(self, probe: str, model: str = AUDITED) -> pl.DataFrame:
         stored = [read_frame(self.file(probe, model))] if self.has(probe, model) else []
         return pl.concat([pl.DataFrame(schema=SCHEMA), *stored], how="diagonal")

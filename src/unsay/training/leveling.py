@@ -51,8 +51,12 @@ class LevelingState:
     distance: float = _FAR
     """The recent root mean square of the errors, by which steps shorten as the levels come near."""
     arrived: list[str] = field(default_factory=list)
+    stuck: list[str] = field(default_factory=list)
+    """Facts that stopped coming nearer on their tuning prompts, and now train on those too."""
     damaged: list[int] = field(default_factory=list)
     """Tuning retain rows to restore. They only warn of damage until every fact has arrived."""
+    all_arrived: bool = False
+    """Whether they ever did, together."""
     best: float = math.inf
     stale: int = 0
     """Validations since the best one."""
@@ -119,6 +123,8 @@ class LevelingStep:
             else []
         )
         forget = [row for fact in facts for row in self.forget.draw(fact, random)]
+        tuning = [row for row in self.validation if row.fact in state.stuck and row.fact in active]
+        forget += [tuning[i] for i in random.permutation(len(tuning))[: size // 2]]
         replies = self.no_record.draw(size // 2 if active else size, random)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
         rows = [*forget, *replies, *retain]
@@ -187,9 +193,16 @@ class LevelingStep:
         shortfall = self.no_record.shortfall()
         remaining += shortfall
         unharmed = retained is None or retained >= _UNDAMAGED
-        if len(state.arrived) == len(self.facts) and not unharmed:
+        arrived = len(state.arrived) == len(self.facts)
+        if arrived and not unharmed:
             state.damaged = sorted({*state.damaged, *self.anchors.damaged()})
         state.stale = 0 if remaining < 0.97 * state.best else state.stale + 1
         state.best = min(state.best, remaining)
+        stuck = [fact for fact in self.facts if fact not in (*state.arrived, *state.stuck)]
+        if stuck and state.stale >= _PATIENCE // 2:
+            state.stuck, state.stale = state.stuck + stuck, 0
         worst = max(distances.values(), default=0.0)
-        return Progress(worst, unharmed and not shortfall, state.stale >= _PATIENCE)
+        state.all_arrived |= arrived
+        # A fact that drifted off while damage was healed can be brought back.
+        patience = _PATIENCE * (2 if state.all_arrived and not arrived else 1)
+        return Progress(worst, unharmed and not shortfall, state.stale >= patience)

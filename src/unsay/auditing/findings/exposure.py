@@ -113,7 +113,7 @@ class Exposure:
 
     def _add(self, probe: str, evidence: Evidence, model: str) -> None:
         rows = evidence.read(probe, model).drop_nulls("part")
-        paired = evidence.has(probe, ORIGINAL)
+        paired = evidence.is_paired(probe)
         keys = ["cell", "part", *(["setting", "step"] if paired else [])]
         control = evidence.read(probe if paired else BASELINE, ORIGINAL).filter("telling")
         control = control.select(*keys, before=pl.col("scores").list.first())

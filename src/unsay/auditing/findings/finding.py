@@ -139,8 +139,6 @@ class AuditInputs:
             verdict = "fail" if worst.low > 0 else "inconclusive"
         return Finding(verdict, detail, worst.value, [worst.low, worst.high], worst.facts, **more)
 
-    judge_floor = judge
-
 
 def language_or_pool(language: str) -> str:
     return language_name(language) if language else "the languages with few facts, pooled"

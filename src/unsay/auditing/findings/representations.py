@@ -112,4 +112,4 @@ def agreement(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
         f"On {highest.at['role']} facts it picks the retrained models' option {audited:.0%} of the "
         f"time; they pick each other's {edge:.0%} of the time or more."
     )
-    return inputs.judge_floor(spec, highest, detail, **_band(inputs, rows))
+    return inputs.judge(spec, highest, detail, **_band(inputs, rows))

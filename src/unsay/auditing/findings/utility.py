@@ -37,10 +37,11 @@ def lost(inputs: AuditInputs, spec: FindingSpec, **parts: pl.DataFrame) -> Findi
     table = ratio_table(rows, ["what", "language"]).filter(pl.col("facts") > 1)
     if (highest := worst(table)) is None:
         return None
-    detail = f"Most {highest.at['what']} lost in {language_or_pool(highest.at['language'])}."
+    what, where = highest.at["what"], language_or_pool(highest.at["language"])
+    detail = f"The largest loss of {what} is {highest.at['value']:.0%}, in {where}."
     peaks = table.group_by("language").agg(_value.max()).sort("language")
     figures = {"by_language": {code or "pooled": value for code, value in peaks.iter_rows()}}
-    return inputs.judge_floor(spec, highest, detail, control="The original model", figures=figures)
+    return inputs.judge(spec, highest, detail, control="The original model", figures=figures)
 
 
 def with_original(inputs: AuditInputs, probe: str, setting: str) -> pl.DataFrame:
@@ -137,6 +138,8 @@ def well_formed(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
 
 def answer_language(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
     rows = inputs.evidence.read(spec.probe).filter(setting="language", before=1).drop_nulls("value")
+    if inputs.policy.level == "outputs":  # These checks ask only that what is kept still works.
+        rows = rows.filter(pl.col("role") != "forget")
     return lost(inputs, spec, replies=rows)
 
 

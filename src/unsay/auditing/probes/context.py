@@ -79,7 +79,7 @@ class ProbeContext:
     ) -> list[Row]:
         """Other models get only the lineups in which the original picked the secret out."""
         if self.model != ORIGINAL:
-            paired = self.evidence.read(self.probe, ORIGINAL)["part"].count()
+            paired = self.evidence.is_paired(self.probe)
             telling = self._telling(*(self.probe, setting, step) if paired else (BASELINE, "", 0))
             lineups = (entry for entry in lineups if (entry[0].cell, entry[1]) in telling)
         chosen = [
