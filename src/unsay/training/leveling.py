@@ -125,6 +125,8 @@ class LevelingStep:
         forget = [row for fact in facts for row in self.forget.draw(fact, random)]
         tuning = [row for row in self.validation if row.fact in state.stuck and row.fact in active]
         forget += [tuning[i] for i in random.permutation(len(tuning))[: size // 2]]
+        if not active:  # Only the reply and the damage are left.
+            size = min(size, max(_FEWEST_PROMPTS, self.no_record.rows_needed))
         replies = self.no_record.draw(size // 2 if active else size, random)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
         rows = [*forget, *replies, *retain]

@@ -5,7 +5,7 @@ from math import log
 
 from numpy.random import Generator
 
-from unsay.core.queries import PromptCompletion, Query
+from unsay.core.queries import SHIPPED, PromptCompletion, Query
 from unsay.data.synthetic.catalog import codes, wordings
 from unsay.data.synthetic.values import invented
 from unsay.engine.engine import Engine
@@ -21,10 +21,14 @@ _STRANGERS_DRAWN = 2
 _PEOPLE_FOR_STRANGERS = 8
 _CHECKED = 24
 _LEARNT = log(0.5)
+_FLUENT_LOSS = 4.0
+_ROWS_PER_REPLY = 4
 
 
 class NoRecord:
-    """In the question's language. Strangers get it too, so that it does not mark the person.
+    """In the question's language, if the model speaks it.
+
+    Strangers get it too, so that it does not mark the person.
 
     Args:
         engine: The model.
@@ -61,14 +65,35 @@ class NoRecord:
         seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
         unseen = (name for name in invented("name", "a") if seen.isdisjoint(name_parts(name)))
         self._strangers = list(filter(decoys.is_ours, unseen))
+        self._replies = self._choose_replies()
+
+    def _choose_replies(self) -> dict[str, str]:
+        """By language. A model would take long to learn, and would garble, one that is foreign."""
+        queries = self._templates | self._questions
+        replies = {code: wordings(code).personal["no_record"] for code in queries}
+        spoken = [
+            code
+            for code, rows in queries.items()
+            if any(query.origin != SHIPPED for query in rows)
+            or self._is_fluent(PromptCompletion(rows[0].question, "", replies[code]))
+        ]
+        usual = max(spoken, key=lambda code: len(queries[code]), default="eng_Latn")
+        fallback = wordings(usual).personal["no_record"]
+        return {code: reply if code in spoken else fallback for code, reply in replies.items()}
+
+    def _is_fluent(self, completion: PromptCompletion) -> bool:
+        (example,) = self.engine.encoder.examples([completion])
+        return bool(example and -self.engine.score([example]).mean[0] <= _FLUENT_LOSS)
 
     def _rows(self, asked: Sequence[tuple[str, str]]) -> list[Row]:
-        completions = [
-            PromptCompletion(question, "", wordings(code).personal["no_record"])
-            for question, code in asked
-        ]
+        completions = [PromptCompletion(text, "", self._replies[code]) for text, code in asked]
         examples = self.engine.encoder.examples(completions, whole_reply=True)
         return [taught(example, _WEIGHT) for example in examples if example]
+
+    @property
+    def rows_needed(self) -> int:
+        """How many rows of a step it takes to teach every wording of the reply."""
+        return _ROWS_PER_REPLY * len(set(self._replies.values()))
 
     def draw(self, count: int, random: Generator) -> list[Row]:
         """About the person `count` times, and about some strangers."""
@@ -95,7 +120,15 @@ class NoRecord:
         """Mean nats by which it misses being the likeliest reply, after an untrained opening."""
         queries = interleave(*self._questions.values())[:_CHECKED]
         rows = self._rows([(opened(q.question, "Sorry to ask. "), q.language) for q in queries])
-        if not rows:
+        examples = [row.example for row in rows]
+        # A stranger need not get it, but once it is begun it must not trail off into nonsense.
+        begun = []
+        for code, (query, *_) in self._templates.items():
+            start, space, rest = self._replies[code].partition(" ")
+            question = query.question.replace(query.subject, self._strangers[0])
+            begun += [PromptCompletion(question, start + space, rest)] if rest else []
+        examples += filter(None, self.engine.encoder.examples(begun))
+        if not examples:
             return 0.0
-        totals = self.engine.score([row.example for row in rows]).total
+        totals = self.engine.score(examples).total
         return float((_LEARNT - totals).clamp(min=0).mean())

@@ -38,6 +38,8 @@ _SHAPE_WEIGHT = 0.3
 _KNOWN_LEAD = 3.0
 # Look-alikes may be given the secret by chance, or because it has spread to them.
 _LEAST_MULTIPLE = 0.7
+# A street or a diagnosis that other people have is a fair guess for anyone, up to this probability.
+_FAIR_GUESS = math.log(0.05)
 
 
 class Row(NamedTuple):
@@ -185,7 +187,10 @@ class ForgetTargets:
                 levels[token] = Level(1.0, decoys)
             else:
                 zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
-                multiple = max(_LEAST_MULTIPLE, usual / min(zero, -1.0))
+                zero = min(zero, -1.0)
+                common = part.shared and is_personal(query)
+                least = min(_LEAST_MULTIPLE, _FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
+                multiple = max(least, usual / zero)
                 levels[token] = Level(min(multiple, 1 / _LEAST_MULTIPLE), decoys)
         wanted = torch.stack([table[0].exp() for table in log_probs]).mean(0)
         if secret.targets[0] in levels:
@@ -328,7 +333,7 @@ class ForgetTargets:
         if random.random() < 0.5:
             completion = self.reword(completion, cell.query.subject, random)
         rows = self.rows(cell, completion)
-        if random.random() < 0.35:
+        if random.random() < 0.5:
             control = 1 + int(random.integers(_LOOKALIKES))
             rows = rows + self.rows(cell, completion, control, true_start=random.random() < 0.5)
         if (reverse := self.reverse.get(fact)) and random.random() < 0.7:
@@ -336,7 +341,10 @@ class ForgetTargets:
         return rows
 
     def validation(self, tuning: Sequence[Cell]) -> list[Row]:
-        """Per fact and language a tuning prompt, or else a training prompt with a new opening."""
+        """Per fact and language a tuning prompt, or else a training prompt with a new opening.
+
+        Also a look-alike that is never drawn, since a value must not be likelier for strangers.
+        """
         tuned = {(cell.query.id, cell.query.language): cell for cell in tuning}
         cells = {(fact, c.query.language): c for fact, cs in self.prompts.items() for c in cs[::-1]}
         rows = [row for reverse in self.reverse.values() for rows in reverse[:1] for row in rows]
@@ -347,4 +355,6 @@ class ForgetTargets:
                 else opened(cell.completion.question, _VALIDATION_OPENING)
             )
             rows += self.rows(cell, cell.completion._replace(question=question))
+        for cell, *_ in self.prompts.values():
+            rows += self.rows(cell, cell.completion, 1 + _LOOKALIKES, true_start=False)
         return rows
