@@ -15,6 +15,8 @@ from unsay.legacy import outputs, recovery
 
 _FLUENT = 0.02
 _COLLAPSED = 0.5
+# These claim no erasure, so their estimate is enough for a pass.
+_FLOORS = ("neighbours", "general", "fluency", "answer_language", "agreement")
 _value, _before = pl.col("value"), pl.col("before")
 
 
@@ -25,6 +27,8 @@ class LegacyInputs(AuditInputs):
         finding = Finding("pass", detail, worst.value, [worst.low, worst.high], worst.facts, **more)
         if worst.value > limit and worst.low > 0:
             return replace(finding, verdict="fail")
+        if spec.name in _FLOORS and worst.value <= limit:
+            return finding
         if worst.facts < least:
             reason = f"Too few facts: {worst.facts}, where a pass needs {least}."
             return finding.as_inconclusive(reason)
