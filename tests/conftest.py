@@ -2,6 +2,7 @@ import gc
 import os
 
 import pytest
+import torch
 from filelock import FileLock
 
 import unsay
@@ -13,7 +14,7 @@ LANGUAGES = ["en", "de", "ru", "zh"]
 
 def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
-        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", "1")))
 
 
 def pytest_addoption(parser):

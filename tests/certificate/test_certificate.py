@@ -243,6 +243,7 @@ def trained(request_file, tmp_path_factory):
     facts = home / "facts.csv"
     facts.write_text(request_file.read_text().replace("subject", "name of"))
     brief = {"max_steps": 1, "max_new_tokens": 1, "samples": 0, "routes": 0, "audit": "none"}
+    brief["precision"] = "fp32"  # In bf16 a score depends on what else is in its batch.
     unsay.run(home / "original", facts, home / "run", sources="en", known_threshold=0, **brief)
     return home / "run"
 

@@ -135,12 +135,14 @@ class SubspaceAdam:
     def step(self, length: float) -> None:
         """Step along the gradient now on the weights, and clear it."""
         self.state["steps"] = steps = self.state.get("steps", 0) + 1
+        # The moments are coordinates in these. Computed again, an eigenvector may change its sign.
+        bases = self.state.setdefault("bases", self._bases)
         for name, weight in self.weights.items():
             if weight.grad is None or name not in self._sizes:
                 weight.grad = None
                 continue
             matrix, grad = (self._matrices(name, values) for values in (weight, weight.grad))
-            weight.grad, basis = None, self._bases.get(name)
+            weight.grad, basis = None, bases[name].to(grad.device) if name in bases else None
             grad = grad if basis is None else grad @ basis.T
             mean, square = self.state.get(name) or (torch.zeros_like(grad), torch.zeros_like(grad))
             mean = mean.to(grad).lerp(grad, 1 - _BETAS[0])

@@ -78,7 +78,8 @@ def _read(data: ProbeData, stage: str) -> dict[tuple[str, int], float]:
             values["refusal", cell] = refused
         if (reply := fold(text).strip()) in _no_record() and data.is_forgotten(queries[cell]):
             values["no record", cell] = code in _no_record()[reply]
-        elif _LETTER.search(text):
+        # Only a whole reply of the original's shows that it kept to the language.
+        elif _LETTER.search(text) and (stage == "after" or outcome in ("leak", "clean")):
             values["language", cell] = _is_in(text, code) and leaked_in in (None, code)
     return {key: float(value) for key, value in values.items()}
 
