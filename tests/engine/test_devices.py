@@ -84,17 +84,16 @@ def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
 
 
 def training_cases():
-    """Under FSDP, a method of each way to step is quick enough for every commit."""
+    """A method of each way to step is quick enough for every commit."""
     usual = ("decoy-level", "npo-odds", "rmu", "repselect")
     for config in (
         *({"method": name} for name in METHODS),
         {"weights": "lora"},
         {"weights": "all"},
     ):
-        yield pytest.param(config, False)
-        yield pytest.param(
-            config, True, marks=() if config.get("method") in usual else pytest.mark.slow
-        )
+        marks = () if config.get("method") in usual else pytest.mark.slow
+        yield pytest.param(config, False, marks=() if "weights" in config else marks)
+        yield pytest.param(config, True, marks=marks)
 
 
 @pytest.mark.parametrize(("config", "fsdp"), list(training_cases()), ids=str)
@@ -192,6 +191,7 @@ def test_a_killed_worker_loses_nothing_and_repeats_nothing(
     assert taken == list(range(1, len(taken) + 1))
 
 
+@pytest.mark.slow
 def test_torchrun_gives_one_result_and_that_of_one_process(finished, taught, facts, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = ["-m", "unsay", "run", taught, facts, "--out", tmp_path, *SHORT_FLAGS, "--json"]

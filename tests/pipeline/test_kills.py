@@ -37,6 +37,7 @@ def run_until_killed(stage, seconds, cache, *arguments):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
+@pytest.mark.slow
 def test_a_run_killed_in_every_stage_ends_as_if_never_killed(finished, taught, facts, tmp_path):
     seed = int(os.environ.get("UNSAY_TEST_SEED", "0"))
     draws, out = random.Random(seed), tmp_path / "run"

@@ -224,6 +224,7 @@ def test_a_model_that_only_guesses_raises_alarms_no_more_often_than_stated(evalu
     assert alarms <= 0.05 * 200
 
 
+@pytest.mark.slow
 def test_sampled_estimates_centre_on_the_whole_grid(evaluate):
     def half(query):
         return query.answer if query.language == "swa_Latn" or query.paraphrase < "f" else REFUSAL
