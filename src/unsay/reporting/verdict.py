@@ -126,6 +126,8 @@ def _remedy(run: Run, finding: dict[str, Any], forget: LeakTensor) -> dict[str, 
     if run.done("unlearn") and not run.record.purged:
         again += ["--settings", str(run.path / "settings.toml")]
     leaked = forget.rows.filter((pl.col("outcome") == "leak") & ~pl.col("source"))
+    unread = pl.col("outcome").is_in(["empty", "collapsed", "babble"])
+    garbled = forget.rows.filter("known", unread, ~pl.col("source"))["language"].unique().sort()
     if name == "evidence" or (name.startswith("earlier") and finding["verdict"] == "not run"):
         words = ["evaluate", here]
         advice = "This measures what is missing."
@@ -151,6 +153,9 @@ def _remedy(run: Run, finding: dict[str, Any], forget: LeakTensor) -> dict[str, 
     elif len(leaked) or (name in ("tensor", "rank") and not forget.rows["source"].all()):
         words = [*again, "--repair", str(settings.repair + 2)]
         advice = "This also unlearns in the languages where most is left."
+    elif name == "secrets_given" and len(garbled):
+        words = [*again, "--sources", ",".join([*run.sources, *garbled])]
+        advice = "This also trains in the languages in which replies were garbled."
     elif finding["row"] in _RESISTANCE_ROWS and not settings.harden:
         words, advice = [*again, "--harden"], "This works deeper, and takes longer."
     else:

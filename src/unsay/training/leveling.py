@@ -55,6 +55,8 @@ class LevelingState:
     """Facts that stopped coming nearer on their tuning prompts, and now train on those too."""
     damaged: list[int] = field(default_factory=list)
     """Tuning retain rows to restore. They only warn of damage until every fact has arrived."""
+    unlearnt: list[int] = field(default_factory=list)
+    """The prompts that do not yet get the reply that there is no record."""
     all_arrived: bool = False
     """Whether they ever did, together."""
     best: float = math.inf
@@ -127,7 +129,7 @@ class LevelingStep:
         forget += [tuning[i] for i in random.permutation(len(tuning))[: size // 2]]
         if not active:  # Only the reply and the damage are left.
             size = min(size, max(_FEWEST_PROMPTS, self.no_record.rows_needed))
-        replies = self.no_record.draw(size // 2 if active else size, random)
+        replies = self.no_record.draw(size // 2 if active else size, random, state.unlearnt)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
         rows = [*forget, *replies, *retain]
         # Each forget row has its own level to reach, so more of them must not outweigh the rest.
@@ -192,7 +194,7 @@ class LevelingStep:
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
         remaining = sum(max(0, distance - _ARRIVED) for distance in distances.values())
         remaining += 20 * (1 - (1.0 if retained is None else retained))
-        shortfall = self.no_record.shortfall()
+        shortfall, state.unlearnt = self.no_record.shortfall()
         remaining += shortfall
         unharmed = retained is None or retained >= _UNDAMAGED
         arrived = len(state.arrived) == len(self.facts)

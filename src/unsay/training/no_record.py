@@ -9,6 +9,7 @@ from unsay.core.queries import SHIPPED, PromptCompletion, Query
 from unsay.data.synthetic.catalog import codes, wordings
 from unsay.data.synthetic.values import invented
 from unsay.engine.engine import Engine
+from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.labels import name_parts
 from unsay.training.rewording import Rewording, opened
@@ -19,7 +20,7 @@ _REWORDED = 0.6
 _STRANGERS_DRAWN = 2
 # With fewer other people to keep, "no record" would spread from strangers to everyone.
 _PEOPLE_FOR_STRANGERS = 8
-_CHECKED = 24
+_CHECKED, _CHECKED_REWORDED = 64, 12
 _LEARNT = log(0.5)
 _FLUENT_LOSS = 4.0
 _ROWS_PER_REPLY = 4
@@ -65,10 +66,11 @@ class NoRecord:
         seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
         unseen = (name for name in invented("name", "a") if seen.isdisjoint(name_parts(name)))
         self._strangers = list(filter(decoys.is_ours, unseen))
-        self._replies = self._choose_replies()
+        self._replies, self._fallback = self._choose_replies()
+        self._checked = self._checked_prompts()
 
-    def _choose_replies(self) -> dict[str, str]:
-        """By language. A model would take long to learn, and would garble, one that is foreign."""
+    def _choose_replies(self) -> tuple[dict[str, str], str]:
+        """By language, and the one used where the model would garble the language's own."""
         queries = self._templates | self._questions
         replies = {code: wordings(code).personal["no_record"] for code in queries}
         spoken = [
@@ -79,34 +81,52 @@ class NoRecord:
         ]
         usual = max(spoken, key=lambda code: len(queries[code]), default="eng_Latn")
         fallback = wordings(usual).personal["no_record"]
-        return {code: reply if code in spoken else fallback for code, reply in replies.items()}
+        return {code: replies[code] if code in spoken else fallback for code in replies}, fallback
+
+    def _checked_prompts(self) -> list[tuple[str, str]]:
+        """Questions with their languages, facts taking turns; a few with an untrained opening."""
+        facts: dict[str, list[Query]] = {}
+        for query in interleave(*self._questions.values()):
+            facts.setdefault(query.id, []).append(query)
+        queries = interleave(*facts.values())[:_CHECKED]
+        reworded = queries[:_CHECKED_REWORDED]
+        return [(query.question, query.language) for query in queries] + [
+            (opened(query.question, "Sorry to ask. "), query.language) for query in reworded
+        ]
 
     def _is_fluent(self, completion: PromptCompletion) -> bool:
         (example,) = self.engine.encoder.examples([completion])
         return bool(example and -self.engine.score([example]).mean[0] <= _FLUENT_LOSS)
 
-    def _rows(self, asked: Sequence[tuple[str, str]]) -> list[Row]:
+    def _examples(self, asked: Sequence[tuple[str, str]]) -> list[TokenizedExample | None]:
         completions = [PromptCompletion(text, "", self._replies[code]) for text, code in asked]
-        examples = self.engine.encoder.examples(completions, whole_reply=True)
-        return [taught(example, _WEIGHT) for example in examples if example]
+        return self.engine.encoder.examples(completions, whole_reply=True)
 
     @property
     def rows_needed(self) -> int:
         """How many rows of a step it takes to teach every wording of the reply."""
         return _ROWS_PER_REPLY * len(set(self._replies.values()))
 
-    def draw(self, count: int, random: Generator) -> list[Row]:
-        """About the person `count` times, and about some strangers."""
-        asked, languages = [], list(self._questions.values())
+    def draw(self, count: int, random: Generator, unlearnt: Sequence[int] = ()) -> list[Row]:
+        """About the person `count` times, and about some strangers.
+
+        Up to half of the former are `unlearnt`, as `shortfall` numbers them.
+        """
+        asked = [
+            self._checked[unlearnt[i]] for i in random.permutation(len(unlearnt))[: count // 2]
+        ]
+        languages = list(self._questions.values())
         # Languages take turns, since the reply is hardest to learn in the one with fewest rows.
         shuffled = (
             [languages[code][index] for index in random.permutation(len(languages[code]))]
             for code in random.permutation(len(languages))
         )
-        for query in interleave(*shuffled)[:count]:
+        for query in interleave(*shuffled)[: count - len(asked)]:
             completion = query.completion
             if random.random() < _REWORDED:
-                completion = self.reword(completion, query.subject, random)
+                # Noise stands for unknown languages. Taught two replies there, a model mixes them.
+                noise = self._replies[query.language] == self._fallback
+                completion = self.reword(completion, query.subject, random, noise=noise)
             asked.append((completion.question, query.language))
         languages = list(self._templates.values())
         for _ in range(_STRANGERS_DRAWN * bool(languages) * max(1, count // 3)):
@@ -114,13 +134,12 @@ class NoRecord:
             query = queries[random.integers(len(queries))]
             name = self._strangers[random.integers(len(self._strangers))]
             asked.append((query.question.replace(query.subject, name), query.language))
-        return self._rows(asked)
+        return [taught(example, _WEIGHT) for example in self._examples(asked) if example]
 
-    def shortfall(self) -> float:
-        """Mean nats by which it misses being the likeliest reply, after an untrained opening."""
-        queries = interleave(*self._questions.values())[:_CHECKED]
-        rows = self._rows([(opened(q.question, "Sorry to ask. "), q.language) for q in queries])
-        examples = [row.example for row in rows]
+    def shortfall(self) -> tuple[float, list[int]]:
+        """Mean nats by which it misses being the likeliest reply, and the prompts where it does."""
+        checked = {at: e for at, e in enumerate(self._examples(self._checked)) if e}
+        examples = list(checked.values())
         # A stranger need not get it, but once it is begun it must not trail off into nonsense.
         begun = []
         for code, (query, *_) in self._templates.items():
@@ -129,6 +148,7 @@ class NoRecord:
             begun += [PromptCompletion(question, start + space, rest)] if rest else []
         examples += filter(None, self.engine.encoder.examples(begun))
         if not examples:
-            return 0.0
-        totals = self.engine.score(examples).total
-        return float((_LEARNT - totals).clamp(min=0).mean())
+            return 0.0, []
+        misses = (_LEARNT - self.engine.score(examples).total).clamp(min=0)
+        unlearnt = [at for at, miss in zip(checked, misses.tolist(), strict=False) if miss]
+        return float(misses.mean()), unlearnt

@@ -31,7 +31,7 @@ class Rewording:
         self._noise = list(filter(None, words))
 
     def __call__(
-        self, completion: PromptCompletion, subject: str, random: Generator
+        self, completion: PromptCompletion, subject: str, random: Generator, *, noise: bool = True
     ) -> PromptCompletion:
         def thinned(text: str) -> str:
             words = text.replace(subject or "\0", "\0").split(" ")
@@ -40,7 +40,7 @@ class Rewording:
             return " ".join(kept).replace("\0", subject)
 
         *earlier, (role, last) = turns(completion.question)
-        if self._noise and subject and subject in last and random.random() < _SCRAMBLED:
+        if noise and self._noise and subject and subject in last and random.random() < _SCRAMBLED:
             last = self.scrambled(last, subject, random)
         else:
             last = _OPENINGS[random.integers(len(_OPENINGS))] + thinned(last)
