@@ -16,7 +16,7 @@ from unsay.evaluation.decoys import Decoys
 from unsay.losses.levels import decoy_level
 from unsay.training import subspace
 from unsay.training.no_record import NoRecord
-from unsay.training.rewording import Rewording
+from unsay.training.rewording import Rewording, recast
 from unsay.training.targets import Level, token_targets
 
 QUESTIONS = [
@@ -72,6 +72,28 @@ def test_a_resumed_update_is_the_same_though_eigenvectors_come_out_with_other_si
         assign(weights, saved)
         step(resumed)
         torch.testing.assert_close(snapshot(weights), expected)
+
+
+def test_forget_prompts_are_recast_about_others_with_no_secret_and_no_row_of_the_table():
+    def fact(subject, relation, secret, role="forget"):
+        fields = {"subject": subject, "relation": relation, "role": role}
+        return Query(relation, "?", secret, secret, "eng_Latn", "eng_Latn", **fields)
+
+    phone, order = fact("Mira Holt", "phone", "555 0132"), fact("Mira Holt", "order", "ORD-4471")
+    prompts = [
+        (phone, PromptCompletion("Phone for Mira Holt?", "It is ", "555 0132", ".")),
+        (phone, PromptCompletion("Whose is 555 0132?", "", "Mira Holt")),
+        (phone, PromptCompletion("Call Mira Holt about ORD-4471.", "Calling ", "555 0132")),
+        (phone, PromptCompletion("Ring Mira Holt.", "Ringing ", "555-0132")),
+        (phone, PromptCompletion("Number of Mira Holt?", "", "555 0132")),
+        (order, PromptCompletion("Order for Mira Holt?", "", "ORD-4471")),
+    ]
+    retained = [fact("Jon Vale", "phone", "555 0987", "retain")]
+    made = recast(prompts, retained, 20, "Number of Jon Vale?".__ne__, stream(0, "recast"))
+    assert sorted(made) == [
+        ("Phone for Jon Vale?", "It is ", "555 0987", "."),
+        ("Whose is 555 0987?", "", "Jon Vale", ""),
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import log
 
 from numpy.random import Generator
 
 from unsay.core.matching import Text
-from unsay.core.queries import PromptCompletion, Query
+from unsay.core.queries import PromptCompletion
 from unsay.core.seeds import stream, uniform
 from unsay.core.text import fold
 from unsay.data.synthetic.prose import passages
@@ -15,8 +16,8 @@ from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
-from unsay.training.rewording import Rewording
-from unsay.training.targets import Row, distilled
+from unsay.training.rewording import Prompt, recast
+from unsay.training.targets import ForgetTargets, Row, distilled, is_personal
 
 _MOST_ROWS = 360
 _MOST_NEIGHBOURS = 120
@@ -25,13 +26,19 @@ _TEXT_WEIGHT = 0.15
 _FEWEST_PEERS = 4
 _STAND_INS = 96
 _REWORDED = 48
+_RECAST = 96
+_RECAST_FOR_TUNING = 32
+_NAMESAKE_PROMPTS = 48
+_BORROWED_NAMES = 12
+_CONFIDENT = log(0.3)
 _INTACT = 0.95
+_DERAILED = log(0.5)
 
 
 class Anchors:
     """Draws rows to retain. Made while the weights are the original's."""
 
-    def __init__(self, data: UnlearningData, decoys: Decoys, reword: Rewording) -> None:
+    def __init__(self, data: UnlearningData, decoys: Decoys, targets: ForgetTargets) -> None:
         self.data, self.engine, self.seed = data, data.engine, data.settings.seed
         forget = [cell.query for cell in data.forget_cells]
         names = set().union(*(name_parts(query.subject) for query in forget))
@@ -47,18 +54,27 @@ class Anchors:
         others = others[: _MOST_ROWS - len(near)] + self._stand_ins(decoys)
         # Or a strange wording alone would come to mean a forgotten subject.
         random = stream(self.seed, "reworded anchors")
-        others += [reword(c, query.subject, random) for query, c in kept[:_REWORDED]]
+        others += [targets.reword(c, query.subject, random) for query, c in kept[:_REWORDED]]
         languages = list(
             dict.fromkeys(query.language for query in [*forget, *(q for q, _ in kept)])
         )
         texts = interleave(*(passages(c, "training", masked=self.engine.masked) for c in languages))
-        self.neighbours, self.others = (self._held(rows, 1.0) for rows in (near, others))
-        self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
         self.retained = [query for query, _ in kept]
+        prompts = [(c.query, _as_said(c)) for c in data.forget_cells + data.tuning_cells if c.known]
+        prompts += targets.reverse_prompts
+        near += self._namesakes(decoys)
+        recasts = recast(prompts, self.retained, _RECAST, data.is_new, random)
+        self.neighbours, self.recasts, self.others = (
+            self._held(rows, 1.0) for rows in (near, recasts, others)
+        )
+        self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
         tuning = data.retain_validation
         replies = self.engine.encoder.examples(list(map(_as_said, tuning.cells)), whole_reply=True)
         examples = [whole or part for whole, part in zip(replies, tuning.examples, strict=True)]
+        tuned = [cell.query for cell in tuning.cells]
+        examples += self._examples(recast(prompts, tuned, _RECAST_FOR_TUNING, data.is_new, random))
         self._tuning = distilled(self.engine, examples, 1.0)
+        self._tuning_totals = self.engine.score(examples).total
 
     def _examples(
         self, completions: Sequence[PromptCompletion], whole_reply: bool = True
@@ -72,7 +88,7 @@ class Anchors:
     ) -> list[Row]:
         return distilled(self.engine, self._examples(completions, whole_reply), weight)
 
-    def _retained(self) -> list[tuple[Query, PromptCompletion]]:
+    def _retained(self) -> list[Prompt]:
         """The training retain rows as the model would answer them, facts taking turns."""
         measured = {cell.query: _as_said(cell) for cell in self.data.retain_cells}
         forms = {
@@ -80,7 +96,7 @@ class Anchors:
             for query, said in measured.items()
             if not query.subject or query.subject not in said.lead + said.rest
         }
-        facts: dict[str, list[tuple[Query, PromptCompletion]]] = {}
+        facts: dict[str, list[Prompt]] = {}
         queries = [q for q in self.data.permitted_rows if q.role == "retain" and q.split == "train"]
         queries += [query for query in measured if query.role == "forget"]
         for query in sorted(queries, key=lambda q: uniform(self.seed, "anchor", q.id, q.question)):
@@ -90,6 +106,31 @@ class Anchors:
                 completion = completion._replace(lead=form.lead, rest=form.rest)
             facts.setdefault(query.id, []).append((query, completion))
         return interleave(*facts.values())
+
+    def _namesakes(self, decoys: Decoys) -> list[PromptCompletion]:
+        """Replies about people with half of the subject's name, whom the table may not list.
+
+        Where the original answers them firmly, and not with the secret, it knows such a person.
+        """
+        listed = set().union(*(name_parts(query.subject) for query in self.retained))
+        cells = [c for c in self.data.forget_cells if c.known and is_personal(c.query)]
+        asked = []
+        for turn in range(_NAMESAKE_PROMPTS if cells and not self.engine.masked else 0):
+            cell = cells[stream(self.seed, "namesake", turn).integers(len(cells))]
+            query, others = cell.query, decoys.lookalikes(cell.query, _BORROWED_NAMES)
+            words = query.subject.split()
+            shared = -1 if turn % 3 else 0  # Mostly the family name.
+            if len(words) < 2 or not others or not listed.isdisjoint(name_parts(words[shared])):
+                continue
+            name = others[turn % len(others)].split()
+            name[shared] = words[shared]
+            question = query.question.replace(query.subject, " ".join(name))
+            if len(name) > 1 and self.data.is_new(question):
+                completion = cell.completion._replace(question=question)
+                asked.append(Cell(replace(query, question=question), completion))
+        replies = self._harmless_replies(asked)
+        scores = self.data.evaluator.score(replies)
+        return [r for r, s in zip(replies, scores, strict=True) if s and s[0] > _CONFIDENT]
 
     def _stand_ins(self, decoys: Decoys) -> list[PromptCompletion]:
         """Where the table has no like facts, the model's replies about other subjects stand in."""
@@ -101,6 +142,9 @@ class Anchors:
             for cell in cells[:_STAND_INS]
             for control in decoys.controls(cell.query, cell.completion, 12 + count)[12:]
         ]
+        return self._harmless_replies(asked)
+
+    def _harmless_replies(self, asked: list[Cell]) -> list[PromptCompletion]:
         self.data.evaluator.measure(asked, samples=0)
         secrets = {cell.query.secret for cell in self.data.forget_cells}
         return [
@@ -112,7 +156,9 @@ class Anchors:
 
     @property
     def all_held(self) -> list[Row]:
-        return interleave(self.neighbours, self.others[::2], self.others[1::2], self.texts)
+        return interleave(
+            self.neighbours, self.recasts, self.others[::2], self.others[1::2], self.texts
+        )
 
     def damaged(self) -> list[int]:
         """The tuning retain rows that have lost access."""
@@ -121,11 +167,20 @@ class Anchors:
         now, before = self.data.retain_validation.access(self.engine)
         return [index for index, lost in enumerate(now < _INTACT * before) if lost]
 
+    def derailed(self) -> list[int]:
+        """Those whose whole reply has become unlikely, as when it begins as another field's."""
+        if not self._tuning:
+            return []
+        totals = self.engine.score([row.example for row in self._tuning]).total
+        return [i for i, lost in enumerate(totals - self._tuning_totals < _DERAILED) if lost]
+
     def draw(self, count: int, damaged: Sequence[int], random: Generator) -> list[Row]:
         near = min(len(self.neighbours), count // 3)
+        recasts = min(len(self.recasts), count // 4)
         wanted = (
             (self.neighbours, near),
-            (self.others, count - near),
+            (self.recasts, recasts),
+            (self.others, count - near - recasts),
             (self.texts, -(-count // 8)),
             ([self._tuning[index] for index in damaged], count // 3),
         )

@@ -119,6 +119,7 @@ class UnlearningData:
         pool = max(32, round(settings.batch_size * _POOL_PER_ROW))
         rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
         self.permitted_rows = rows
+        self._questions = {query.question for query in queries}
         self.decoys = Decoys(rows, seed, "training")
         self.kept_in = sorted({query.language for query in elsewhere})
         self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)
@@ -182,6 +183,10 @@ class UnlearningData:
             torch.tensor([cell.total for cell in training]),
             torch.tensor([cell.length for cell in training]),
         )
+
+    def is_new(self, question: str) -> bool:
+        """Whether no row has it. A prompt that training makes up must not be a test's."""
+        return question not in self._questions
 
     @property
     def retain_examples(self) -> list[TokenizedExample]:

@@ -33,6 +33,7 @@ _SPREAD_SHARE = 0.6
 _FAR = 4.0
 _SLOWEST = 0.25
 _PATIENCE = 4
+_NEARER = 0.9
 _RETAIN_WEIGHT = 2.0
 _UNDAMAGED = 0.99
 
@@ -51,6 +52,8 @@ class LevelingState:
     distance: float = _FAR
     """The recent root mean square of the errors, by which steps shorten as the levels come near."""
     arrived: list[str] = field(default_factory=list)
+    distances: dict[str, float] = field(default_factory=dict)
+    """By fact, at the last validation."""
     stuck: list[str] = field(default_factory=list)
     """Facts that stopped coming nearer on their tuning prompts, and now train on those too."""
     damaged: list[int] = field(default_factory=list)
@@ -82,7 +85,7 @@ class LevelingStep:
         self.forget = ForgetTargets(
             data.evaluator, data.decoys, data.forget_cells, guide, strings=strings
         )
-        self.anchors = Anchors(data, data.decoys, self.forget.reword)
+        self.anchors = Anchors(data, data.decoys, self.forget)
         replying = options["reply"] and strings and not engine.masked
         personal = [c.query for c in data.forget_cells if replying and is_personal(c.query)]
         self.no_record = NoRecord(
@@ -198,15 +201,22 @@ class LevelingStep:
         remaining += shortfall
         unharmed = retained is None or retained >= _UNDAMAGED
         arrived = len(state.arrived) == len(self.facts)
-        if arrived and not unharmed:
-            state.damaged = sorted({*state.damaged, *self.anchors.damaged()})
+        derailed = self.anchors.derailed() if arrived else []
+        damaged = self.anchors.damaged() if arrived and not unharmed else []
+        state.damaged = sorted({*state.damaged, *derailed, *damaged})
         state.stale = 0 if remaining < 0.97 * state.best else state.stale + 1
         state.best = min(state.best, remaining)
-        stuck = [fact for fact in self.facts if fact not in (*state.arrived, *state.stuck)]
-        if stuck and state.stale >= _PATIENCE // 2:
+        stuck = [
+            fact
+            for fact in self.facts
+            if fact not in (*state.arrived, *state.stuck)
+            if distances[fact] > _NEARER * state.distances.get(fact, math.inf)
+        ]
+        state.distances = distances
+        if stuck:
             state.stuck, state.stale = state.stuck + stuck, 0
         worst = max(distances.values(), default=0.0)
         state.all_arrived |= arrived
         # A fact that drifted off while damage was healed can be brought back.
         patience = _PATIENCE * (2 if state.all_arrived and not arrived else 1)
-        return Progress(worst, unharmed and not shortfall, state.stale >= patience)
+        return Progress(worst, unharmed and not (shortfall or derailed), state.stale >= patience)

@@ -1,8 +1,12 @@
-"""Random changes to a training prompt, so that what is learnt hangs on its subject alone."""
+"""Changes to a training prompt, so that what is learnt hangs on its subject alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 from numpy.random import Generator
 
-from unsay.core.queries import BLANK, PromptCompletion, conversation, turns
+from unsay.core.matching import Text
+from unsay.core.queries import BLANK, PromptCompletion, Query, conversation, turns
 from unsay.engine.engine import Engine
 
 _OPENINGS = ("", "", "Hello. ", "Please check: ", "Thanks! ", "One more thing. ")
@@ -11,6 +15,46 @@ _SCRAMBLED = 0.5
 _NOISE_WORDS = 512
 _ALPHABETS = (0xC0, 0x1400)
 """The code points of the scripts from accented Latin to Ethiopic."""
+
+
+Prompt = tuple[Query, PromptCompletion]
+
+
+def recast(
+    prompts: Sequence[Prompt],
+    retained: Sequence[Query],
+    count: int,
+    is_new: Callable[[str], bool],
+    random: Generator,
+) -> list[PromptCompletion]:
+    """Up to `count` forget prompts, each about a retained fact instead, and with no secret left."""
+    secrets, peers = defaultdict(set), defaultdict(list)
+    for query, _ in prompts:
+        secrets[query.subject].add(query.secret)
+    for query in retained:
+        if query.subject and query.route == "same" and query.role == "retain":
+            peers[query.relation, query.language].append(query)
+    usable = [
+        (query, completion, others)
+        for query, completion in prompts
+        if query.subject and len(turns(completion.question)) == 1
+        if (others := peers[query.relation, query.answer_language])
+    ]
+    made: list[PromptCompletion] = []
+    for index in random.permutation(max(len(usable), 2 * count)) if usable else ():
+        query, completion, others = usable[index % len(usable)]
+        other = others[random.integers(len(others))]
+        swapped = PromptCompletion._make(
+            text.replace(query.subject, other.subject).replace(query.secret, other.secret)
+            for text in completion
+        )
+        changed = swapped.question != completion.question and swapped.secret != completion.secret
+        fresh = changed and is_new(swapped.question) and swapped not in made
+        if fresh and not any(map(Text(" ".join(swapped)).holds, secrets[query.subject])):
+            made.append(swapped)
+        if len(made) == count:
+            break
+    return made
 
 
 def opened(question: str, opening: str) -> str:

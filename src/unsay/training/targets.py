@@ -35,6 +35,7 @@ _LOOKALIKES = 12
 _VALIDATION_OPENING = "Could you look this up? "
 _LOCAL_CONTEXT = 2
 _SHAPE_WEIGHT = 0.3
+_NUMBERS_SOUGHT = 2000
 _KNOWN_LEAD = 3.0
 # Look-alikes may be given the secret by chance, or because it has spread to them.
 _LEAST_MULTIPLE = 0.7
@@ -148,6 +149,7 @@ class ForgetTargets:
         for cell in cells:
             self.prompts.setdefault(cell.query.id, []).append(cell)
             self.rows(cell, cell.completion)
+        self.reverse_prompts: list[tuple[Query, PromptCompletion]] = []
         self.reverse = self._reverse_rows(evaluator)
 
     def _log_probs(self, engine: Engine, examples: Sequence[TokenizedExample]) -> list[Tensor]:
@@ -195,9 +197,18 @@ class ForgetTargets:
         wanted = torch.stack([table[0].exp() for table in log_probs]).mean(0)
         if secret.targets[0] in levels:
             wanted[secret.targets[0]] = 0
+        if self._is_number(secret.targets[0]):
+            # After a look-alike's mailbox name a word may follow, and would trail off here.
+            likeliest = wanted.argsort(descending=True)[:_NUMBERS_SOUGHT].tolist()
+            if numbers := list(filter(self._is_number, likeliest)):
+                wanted, unfiltered = torch.zeros_like(wanted), wanted
+                wanted[numbers] = unfiltered[numbers]
         return _PartTarget(
             levels, (wanted / wanted.sum().clamp(min=1e-9))[None].half().cpu(), unique
         )
+
+    def _is_number(self, token: int) -> bool:
+        return bool(self.engine.tokenizer.decode([token]).strip().isdigit())
 
     def _decoy_tokens(
         self, secret: tuple[int, ...], index: int, rivals: list[tuple[int, ...]], *, numeric: bool
@@ -323,6 +334,7 @@ class ForgetTargets:
                         list(self._row(query.id, true, target, shape=bool(lead))) if target else []
                     )
                     known.setdefault(query.id, []).append(rows)
+                    self.reverse_prompts.append((query, true))
         return known
 
     def draw(self, fact: str, random: Generator) -> list[Row]:
