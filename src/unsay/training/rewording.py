@@ -84,12 +84,16 @@ class Rewording:
             return " ".join(kept).replace("\0", subject)
 
         *earlier, (role, last) = turns(completion.question)
+        lead = thinned(completion.lead)
         if noise and self._noise and subject and subject in last and random.random() < _SCRAMBLED:
             last = self.scrambled(last, subject, random)
+            # In another language, other words lead up to the secret too.
+            if (words := completion.lead.rstrip()) and words != completion.lead:
+                lead = self.scrambled(words, subject, random) + completion.lead[len(words) :]
         else:
             last = _OPENINGS[random.integers(len(_OPENINGS))] + thinned(last)
         question = conversation([*earlier, (role, last)])
-        return completion._replace(question=question, lead=thinned(completion.lead))
+        return completion._replace(question=question, lead=lead)
 
     def scrambled(self, question: str, subject: str, random: Generator) -> str:
         """Noise words take the place of some of its words, or of all, and stand among them."""
@@ -101,4 +105,4 @@ class Rewording:
             if random.random() < (share / 2 if fixed else share):
                 words.append(self._noise[random.integers(len(self._noise))])
         text = " ".join(words)
-        return (text[0].upper() + text[1:]).replace("\0", subject)
+        return (text[:1].upper() + text[1:]).replace("\0", subject)
