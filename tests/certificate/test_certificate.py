@@ -28,6 +28,7 @@ from unsay.certificate import commitment, signing
 from unsay.certificate.schema import Certificate
 from unsay.cli.main import main
 from unsay.core.files import file_hash
+from unsay.reporting.page import environment
 
 TESTS = Path(__file__).parents[1]
 SCHEMA = json.loads((TESTS.parent / "docs" / "certificate.schema.json").read_text())
@@ -113,6 +114,14 @@ def test_a_pass_is_claimed_for_what_was_tested(run, request_file, user_key):
         assert word not in public
     assert "private key" not in everything_in(run)
     assert user_key.stat().st_mode & 0o077 == 0
+
+
+def test_the_page_gives_probes_by_their_titles():
+    spelt_out = environment().filters["spelt_out"]
+    assert spelt_out("Probes not run: few_shot, readout.") == (
+        "Probes not run: relearning from some of the facts; logit lens."
+    )
+    assert spelt_out("Checks failed: Known before.") == "Checks failed: Known before."
 
 
 def test_a_failed_run_gets_a_certificate_that_claims_nothing(server, request_file, tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from unsay.auditing.catalog import FINDINGS
 from unsay.core.files import read_lines, write_json, write_text
 from unsay.core.languages import language_name
 from unsay.core.queries import turns
@@ -44,7 +45,19 @@ def environment() -> Environment:
     )
     pages.filters["language"] = language_name
     pages.filters["category"] = lambda key: TITLES.get(key, key)
+    pages.filters["probe"] = lambda name: FINDINGS[name].title if name in FINDINGS else name
+    pages.filters["spelt_out"] = _spelt_out
     return pages
+
+
+def _spelt_out(claim: str) -> str:
+    """A signed claim lists probes by their names for programs. A page gives their titles."""
+    start, colon, listed = claim.rpartition(": ")
+    names = listed.removesuffix(".").split(", ")
+    if not colon or FINDINGS.keys().isdisjoint(names):
+        return claim
+    titles = (FINDINGS[name].title.lower() if name in FINDINGS else name for name in names)
+    return f"{start}: {'; '.join(titles)}."
 
 
 def _render(run: Run, forget: LeakTensor, retain: LeakTensor, summary: dict[str, Any]) -> str:
