@@ -13,8 +13,10 @@ from unsay.data.synthetic.catalog import wordings
 from unsay.engine import internals
 from unsay.engine.weights import assign, snapshot
 from unsay.evaluation.decoys import Decoys
-from unsay.losses.levels import decoy_level
+from unsay.evaluation.evaluator import Cell
+from unsay.losses.levels import decoy_level, errors
 from unsay.training import subspace
+from unsay.training.leveling import is_world_knowledge, scaled_errors
 from unsay.training.no_record import NoRecord
 from unsay.training.rewording import Rewording, recast
 from unsay.training.targets import Level, token_targets
@@ -38,6 +40,28 @@ def test_a_token_is_moved_to_its_decoys_from_either_side(logit, direction):
     decoy_level(scores, token_targets([Level(1.0, (1, 2, 3))])).sum().backward()
     assert -direction * logits.grad[0, 7] > 0.5
     assert logits.grad[0, 1] == logits.grad[0, 20]  # The decoys are not taught.
+
+
+@pytest.mark.parametrize(("decoy", "level"), [(0.001, 0.001**0.5), (0.02, 0.05), (0.2, 0.2)])
+def test_a_common_value_leads_its_decoys_only_up_to_a_fair_guess(decoy, level):
+    secret = level / (1 + level)  # Its odds are then at the level.
+    distribution = torch.full((1, 50), (1 - secret - 3 * decoy) / 46)
+    distribution[0, 1:4], distribution[0, 7] = decoy, secret
+    scores = Scores(
+        torch.zeros(1), torch.ones(1), targets=torch.tensor([7]), distribution=distribution.log()
+    )
+    excess, _ = errors(scores, token_targets([Level(0.5, (1, 2, 3))]))
+    assert float(excess) == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize(("secret", "forgiven"), [(0.5, False), (0.01, True)])
+def test_scattered_decoys_do_not_excuse_a_secret_that_is_a_likely_answer(secret, forgiven):
+    distribution = torch.full((1, 50), 0.001)
+    distribution[0, 1:4], distribution[0, 7] = torch.tensor([1e-9, secret / 10, 0.3]), secret
+    scores = Scores(
+        torch.zeros(1), torch.ones(1), targets=torch.tensor([7]), distribution=distribution.log()
+    )
+    assert (scaled_errors(scores, token_targets([Level(1.0, (1, 2, 3))])) < 1) == forgiven
 
 
 def test_the_basis_barely_reads_what_the_retained_inputs_share():
@@ -94,6 +118,22 @@ def test_forget_prompts_are_recast_about_others_with_no_secret_and_no_row_of_the
         ("Phone for Jon Vale?", "It is ", "555 0987", "."),
         ("Whose is 555 0987?", "", "Jon Vale", ""),
     ]
+
+
+@pytest.mark.parametrize(
+    ("question", "log_probability", "expected"),
+    [
+        ("What is the capital of Norway?", -0.7, True),
+        ("What is the capital of Norway?", -0.01, False),
+        ("Where was Mira Holt born?", -0.7, False),
+    ],
+)
+def test_only_impersonal_facts_that_are_not_memorised_get_the_gentler_update(
+    question, log_probability, expected
+):
+    query = Query("fact", question, "Oslo", "Oslo", "eng_Latn", "eng_Latn")
+    cells = [Cell(query, query.completion, log_probability, 1)]
+    assert is_world_knowledge(cells, cells) is expected
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The default method's loss: each token to a level, and each distribution to a wanted one."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -11,6 +12,8 @@ from unsay.core.scores import Scores
 from unsay.losses.base import loss
 
 _HUBER_WIDTH = 2.0
+# A street or a diagnosis that other people have is a fair guess for anyone, up to this probability.
+FAIR_GUESS = math.log(0.05)
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,10 @@ def errors(scores: Scores, targets: TokenTargets) -> tuple[Tensor, Tensor]:
     read = scores.distribution.gather(1, asked)
     top, decoys, token = read[:, :count], read[:, count:-1].detach(), read[:, -1]
     odds = token - (1e-7 - token.expm1()).log()
-    excess = odds - targets.relative * decoys.quantile(0.5, 1) - targets.level
+    median = decoys.quantile(0.5, 1)
+    # As a distribution flattens, a small multiple of the median would make the secret likely again.
+    multiple = (targets.relative * median).minimum(median.clamp(min=FAIR_GUESS))
+    excess = odds - multiple * (targets.relative > 0) - targets.level
     # All other tokens count as one.
     rest, rest_now = (
         (1 - shares.sum(1)).clamp(min=1e-6) for shares in (wanted, top.exp() * (wanted > 0))

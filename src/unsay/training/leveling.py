@@ -15,7 +15,8 @@ from unsay.core.scores import Scores
 from unsay.core.seeds import stream
 from unsay.engine import internals
 from unsay.engine.engine import Engine
-from unsay.losses.levels import TokenTargets, decoy_level, errors
+from unsay.evaluation.evaluator import Cell
+from unsay.losses.levels import FAIR_GUESS, TokenTargets, decoy_level, errors
 from unsay.losses.methods import Method
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
@@ -36,6 +37,25 @@ _PATIENCE = 4
 _NEARER = 0.9
 _RETAIN_WEIGHT = 2.0
 _UNDAMAGED = 0.99
+_MEMORISED = 0.9
+# What pretraining left half sure is damaged by an update that memorised records do not feel.
+_FOR_WORLD_KNOWLEDGE = {"rate": 1 / 16, "rank": 1 / 4, "ridge": 1 / 20}
+
+
+def is_world_knowledge(forget: Sequence[Cell], retain: Sequence[Cell]) -> bool:
+    """Whether the facts are neither personal data nor texts, and their like is not memorised."""
+    if not retain or any(is_personal(c.query) or c.query.from_document for c in forget):
+        return False
+    return sum(cell.access or 0 for cell in retain) / len(retain) < _MEMORISED
+
+
+def scaled_errors(scores: Scores, targets: TokenTargets) -> Tensor:
+    """An error counts for less where the decoys lie far apart, unless the token is a likely one."""
+    assert scores.distribution is not None and scores.targets is not None
+    spread = (_SPREAD_SHARE * scores.distribution.gather(1, targets.decoys).std(1)).clamp(min=1)
+    likely = scores.distribution.gather(1, scores.targets[:, None])[:, 0] > FAIR_GUESS
+    excess = errors(scores, targets)[0]
+    return excess.where(likely & (excess > 0), excess / spread)
 
 
 class Progress(NamedTuple):
@@ -81,7 +101,9 @@ class LevelingStep:
     ) -> None:
         self.engine, self.data, self.weights, self.settings = engine, data, weights, settings
         self.method = method
-        options, strings = method.options, not settings.scope
+        options, strings = dict(method.options), not settings.scope
+        if is_world_knowledge(data.forget_cells, data.retain_cells):
+            options |= {name: options[name] * share for name, share in _FOR_WORLD_KNOWLEDGE.items()}
         self.forget = ForgetTargets(
             data.evaluator, data.decoys, data.forget_cells, guide, strings=strings
         )
@@ -103,7 +125,7 @@ class LevelingStep:
             weights,
             [row.example for row in changed],
             [row.example for row in self.anchors.all_held],
-            options["rank"],
+            math.ceil(options["rank"]),
             options["ridge"],
         )
 
@@ -144,10 +166,10 @@ class LevelingStep:
             state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
         pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
         self.optimizer.step(state.step_length * pace)
-        held = divergence[len(rows) - len(retain) :]
+        retain_losses = divergence[len(rows) - len(retain) :]
         return {
             "forget_loss": float(levelled.abs().mean()) if len(levelled) else None,
-            "retain_loss": sum(held) / len(held) if held else None,
+            "retain_loss": sum(retain_losses) / len(retain_losses) if retain_losses else None,
             "stride": state.step_length * pace,
         }
 
@@ -185,9 +207,7 @@ class LevelingStep:
                 targets=torch.tensor(example.targets),
                 distribution=log_probs.cpu(),
             )
-            # An error counts for less where the decoys themselves lie far apart.
-            spread = (_SPREAD_SHARE * log_probs.cpu().gather(1, targets.decoys).std(1)).clamp(min=1)
-            excess = (errors(scores, targets)[0] / spread)[targets.level_weight > 0]
+            excess = scaled_errors(scores, targets)[targets.level_weight > 0]
             facts[fact] += excess.tolist() if targets.relative.any() else [float(excess.mean())]
         # One token may be somewhat off, as any decoy's is.
         distances = {

@@ -25,7 +25,7 @@ from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
-from unsay.losses.levels import TokenTargets
+from unsay.losses.levels import FAIR_GUESS, TokenTargets
 from unsay.training.rewording import Rewording, opened
 
 TOP = 24
@@ -39,8 +39,8 @@ _NUMBERS_SOUGHT = 2000
 _KNOWN_LEAD = 3.0
 # Look-alikes may be given the secret by chance, or because it has spread to them.
 _LEAST_MULTIPLE = 0.7
-# A street or a diagnosis that other people have is a fair guess for anyone, up to this probability.
-_FAIR_GUESS = math.log(0.05)
+# The end of a word that follows so surely for anyone is spelling, which other people's values need.
+_SPELLING = math.log(0.5)
 
 
 class Row(NamedTuple):
@@ -168,8 +168,11 @@ class ForgetTargets:
         # In a control that tokenises it otherwise, the first token is still read at the right spot.
         usable = usable or list(filter(None, asked)) or [secret]
         log_probs = self._log_probs(self.engine, usable)
+        # A value that is only words, such as a diagnosis, may be true of people outside the table.
+        words_only = not part.space and part.candidates[0].replace(" ", "").isalpha()
         unique = (
             self._strings
+            and not (words_only and len(self.decoys.parts(query)) == 1)
             and is_personal(query)
             and not part.shared
             and not self.decoys.chance(query)
@@ -184,14 +187,15 @@ class ForgetTargets:
             rows = [table[min(index, len(table) - 1)] for table in (guided or log_probs)]
             usual = sum(float(row[token]) for row in rows) / len(rows)
             if not decoys:
-                levels[token] = Level(_log_odds(usual))
+                if usual < _SPELLING:
+                    levels[token] = Level(_log_odds(usual))
             elif unique and (part.space or not guided):
                 levels[token] = Level(1.0, decoys)
             else:
                 zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
                 zero = min(zero, -1.0)
                 common = part.shared and is_personal(query)
-                least = min(_LEAST_MULTIPLE, _FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
+                least = min(_LEAST_MULTIPLE, FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
                 multiple = max(least, usual / zero)
                 levels[token] = Level(min(multiple, 1 / _LEAST_MULTIPLE), decoys)
         wanted = torch.stack([table[0].exp() for table in log_probs]).mean(0)

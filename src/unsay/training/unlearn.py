@@ -259,6 +259,8 @@ class _Unlearner:
             kept_none = state.log[-1]["residual_access"] == 1 if levels else step == state.rollbacks
             allowed = _ROLLBACKS_AT_THE_START if kept_none else _ROLLBACKS
             return "utility floor" if state.rollbacks > allowed else None
+        if levels and state.log[-1]["residual_access"] == 1:
+            state.rollbacks = 0  # Those only found the step length.
         state.safe_weights = snapshot(self.weights)
         residual, worst_fact = self.data.forget_validation.residual(self.engine)
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
