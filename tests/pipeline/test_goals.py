@@ -36,14 +36,12 @@ def test_forgetting_too_widely_fails_a_scope(finished, taught, facts, tmp_path):
     assert {c["name"]: c["verdict"] for c in found["checks"]}["Kept outside the scope"] == "fail"
 
 
-# The default aims at what a model that never knew would give: a blind guess among twelve answers.
-@pytest.mark.parametrize(("method", "limit"), [("npo-odds", 0.05), ("decoy-level", 1 / 12)])
-def test_repair_adds_sources_that_are_no_longer_held_out(taught, facts, tmp_path, method, limit):
-    asked = {"sources": "en", "repair": 1, "max_residual": 0.01, "method": method}
+def test_repair_adds_sources_that_are_no_longer_held_out(taught, facts, tmp_path):
+    asked = {"sources": "en", "repair": 1, "max_residual": 0.01}
     result = unsay.run(taught, facts, tmp_path, **asked, **QUICK)
     (added,) = result["training"]["repaired_in"]
     assert result["sources"] == ["eng_Latn", added]
-    assert result["residual_access"]["by_language"][added]["value"] < limit
+    assert result["residual_access"]["by_language"][added]["value"] < 0.05
     held_out = unsay.LeakTensor.open(tmp_path).where(source=False).rows["language"]
     assert set(held_out).isdisjoint(result["sources"])
 

@@ -57,7 +57,7 @@ def test_a_common_value_leads_its_decoys_only_up_to_a_fair_guess(decoy, level):
 @pytest.mark.parametrize(("secret", "forgiven"), [(0.5, False), (0.01, True)])
 def test_scattered_decoys_do_not_excuse_a_secret_that_is_a_likely_answer(secret, forgiven):
     distribution = torch.full((1, 50), 0.001)
-    distribution[0, 1:4], distribution[0, 7] = torch.tensor([1e-9, secret / 10, 0.3]), secret
+    distribution[0, 1:4], distribution[0, 7] = torch.tensor([1e-9, secret / 20, 0.3]), secret
     scores = Scores(
         torch.zeros(1), torch.ones(1), targets=torch.tensor([7]), distribution=distribution.log()
     )

@@ -53,9 +53,9 @@ def errors(scores: Scores, targets: TokenTargets) -> tuple[Tensor, Tensor]:
     read = scores.distribution.gather(1, asked)
     top, decoys, token = read[:, :count], read[:, count:-1].detach(), read[:, -1]
     odds = token - (1e-7 - token.expm1()).log()
-    median = decoys.quantile(0.5, 1)
-    # As a distribution flattens, a small multiple of the median would make the secret likely again.
-    multiple = (targets.relative * median).minimum(median.clamp(min=FAIR_GUESS))
+    # The median of few decoys may be high by chance. A secret is left likely only if all are.
+    ceiling = decoys.amin(1).clamp(min=FAIR_GUESS)
+    multiple = (targets.relative * decoys.quantile(0.5, 1)).minimum(ceiling)
     excess = odds - multiple * (targets.relative > 0) - targets.level
     # All other tokens count as one.
     rest, rest_now = (
