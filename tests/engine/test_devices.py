@@ -168,6 +168,7 @@ def test_more_devices_than_the_machine_has_are_refused():
         process_group(9999, CPU)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_nothing_and_repeats_nothing(
     finished, taught, facts, tmp_path, monkeypatch
 ):

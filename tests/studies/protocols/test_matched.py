@@ -31,6 +31,7 @@ def test_the_cover_study_matches_its_levels_and_resumes(taught, facts, tmp_path,
     assert unsay.bench("cover", tmp_path, model=taught, data=facts) == result
 
 
+@pytest.mark.slow
 def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
     taught, facts, tmp_path, monkeypatch
 ):
