@@ -55,8 +55,8 @@ def errors(scores: Scores, targets: TokenTargets) -> tuple[Tensor, Tensor]:
     odds = token - (1e-7 - token.expm1()).log()
     # The median of few decoys may be high by chance. A secret is left likely only if all are.
     ceiling = decoys.amin(1).clamp(min=FAIR_GUESS)
-    multiple = (targets.relative * decoys.quantile(0.5, 1)).minimum(ceiling)
-    excess = odds - multiple * (targets.relative > 0) - targets.level
+    level = targets.relative * decoys.quantile(0.5, 1) + targets.level
+    excess = odds - level.minimum(ceiling).where(targets.relative > 0, level)
     # All other tokens count as one.
     rest, rest_now = (
         (1 - shares.sum(1)).clamp(min=1e-6) for shares in (wanted, top.exp() * (wanted > 0))

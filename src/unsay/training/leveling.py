@@ -21,6 +21,7 @@ from unsay.losses.methods import Method
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
+from unsay.training.links import Links, corrected, corrections
 from unsay.training.no_record import NoRecord
 from unsay.training.subspace import SubspaceAdam
 from unsay.training.targets import ForgetTargets, Row, is_personal
@@ -35,6 +36,7 @@ _FAR = 4.0
 _SLOWEST = 0.25
 _PATIENCE = 4
 _NEARER = 0.9
+_CORRECTIONS = 3
 _RETAIN_WEIGHT = 2.0
 _UNDAMAGED = 0.99
 _MEMORISED = 0.9
@@ -76,6 +78,12 @@ class LevelingState:
     """By fact, at the last validation."""
     stuck: list[str] = field(default_factory=list)
     """Facts that stopped coming nearer on their tuning prompts, and now train on those too."""
+    offsets: dict[str, float] = field(default_factory=dict)
+    """By part, what its link has added to its level."""
+    corrected: list[str] = field(default_factory=list)
+    """A fact for each time that its offsets were changed."""
+    links_checked: bool = False
+    """Since a fact last trained."""
     damaged: list[int] = field(default_factory=list)
     """Tuning retain rows to restore. They only warn of damage until every fact has arrived."""
     unlearnt: list[int] = field(default_factory=list)
@@ -114,6 +122,9 @@ class LevelingStep:
             engine, data.decoys, personal, self.anchors.retained, self.forget.reword
         )
         self.validation = self.forget.validation(data.tuning_cells)
+        self.links = Links(
+            data.evaluator, data.decoys, {} if engine.masked else self.forget.prompts
+        )
         self.facts = list(self.forget.prompts)
         self.state = LevelingState(options["rate"] * settings.step_size / Settings().step_size)
         random = stream(settings.seed, "basis")
@@ -156,6 +167,7 @@ class LevelingStep:
             size = min(size, max(_FEWEST_PROMPTS, self.no_record.rows_needed))
         replies = self.no_record.draw(size // 2 if active else size, random, state.unlearnt)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
+        forget = [corrected(row, state.offsets) for row in forget]
         rows = [*forget, *replies, *retain]
         # Each forget row has its own level to reach, so more of them must not outweigh the rest.
         scales = [_FEWEST_PROMPTS / size] * (len(forget) + len(replies))
@@ -195,12 +207,25 @@ class LevelingStep:
         internals.backward(self.engine, examples, objective, {"distribution"}, None)
         return excess, divergence
 
-    def validate(self, retained: float | None) -> Progress:
-        """Note which facts have arrived, and which retain rows to restore."""
+    def _correct_links(self) -> None:
+        """Send back the facts whose links stand out, with new levels."""
+        state = self.state
+        for fact, links in self.links.measure().items():
+            if state.corrected.count(fact) < _CORRECTIONS and (changes := corrections(links)):
+                state.offsets |= {k: state.offsets.get(k, 0) + by for k, by in changes.items()}
+                state.corrected.append(fact)
+                state.arrived.remove(fact)
+                state.best = math.inf
+
+    def validate(self, retained: float | None, *, last_pass: bool = True) -> Progress:
+        """Note which facts have arrived, and which retain rows to restore.
+
+        Links are corrected in the last pass only, since another would start from new levels.
+        """
         facts: dict[str, list[float]] = defaultdict(list)
-        rows = self.validation
+        rows = [corrected(row, self.state.offsets) for row in self.validation]
         for index, log_probs in internals.log_probabilities(self.engine, [r.example for r in rows]):
-            example, targets, fact = rows[index]
+            example, targets, fact, *_ = rows[index]
             scores = Scores(
                 torch.zeros(1),
                 torch.ones(1),
@@ -215,6 +240,9 @@ class LevelingStep:
         }
         state = self.state
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
+        if last_pass and len(state.arrived) == len(self.facts) and not state.links_checked:
+            self._correct_links()
+        state.links_checked = last_pass and len(state.arrived) == len(self.facts)
         remaining = sum(max(0, distance - _ARRIVED) for distance in distances.values())
         remaining += 20 * (1 - (1.0 if retained is None else retained))
         shortfall, state.unlearnt = self.no_record.shortfall()
@@ -229,10 +257,11 @@ class LevelingStep:
         stuck = [
             fact
             for fact in self.facts
-            if fact not in (*state.arrived, *state.stuck)
+            if fact not in state.stuck and distances.get(fact, 0) > _ARRIVED
             if distances[fact] > _NEARER * state.distances.get(fact, math.inf)
         ]
-        state.distances = distances
+        # A fact that its links sent back starts anew.
+        state.distances = {f: d for f, d in distances.items() if f in state.arrived or d > _ARRIVED}
         if stuck:
             state.stuck, state.stale = state.stuck + stuck, 0
         worst = max(distances.values(), default=0.0)

@@ -31,7 +31,7 @@ from unsay.training.rewording import Rewording, opened
 TOP = 24
 _DECOY_TOKENS = 12
 _CONTROLS = 5
-_LOOKALIKES = 12
+LOOKALIKES = 12
 _VALIDATION_OPENING = "Could you look this up? "
 _LOCAL_CONTEXT = 2
 _SHAPE_WEIGHT = 0.3
@@ -47,6 +47,13 @@ class Row(NamedTuple):
     example: TokenizedExample
     targets: TokenTargets
     fact: str = ""
+    part: str = ""
+    share: float = 0.0
+    """How much of a correction to the part's link is made on this row."""
+
+
+def part_key(fact: str, lineup: Lineup) -> str:
+    return f"{fact}: {lineup.part.candidates[0]}"
 
 
 @dataclass(frozen=True)
@@ -261,7 +268,12 @@ class ForgetTargets:
                 shape = not control and (
                     bool(true.lead) or self.engine.masked or not is_personal(query)
                 )
-                rows += self._row(query.id, asked, target, shape)
+                # Where the string must go for everyone, look-alikes meet the subject halfway.
+                share = (-0.5 if control else 0.5) if target.unique else 1.0
+                rows += (
+                    row._replace(part=part_key(query.id, lineup), share=share)
+                    for row in self._row(query.id, asked, target, shape)
+                )
         return rows
 
     def _text_rows(self, query: Query, completion: PromptCompletion) -> list[Row]:
@@ -350,7 +362,7 @@ class ForgetTargets:
             completion = self.reword(completion, cell.query.subject, random)
         rows = self.rows(cell, completion)
         if random.random() < 0.5:
-            control = 1 + int(random.integers(_LOOKALIKES))
+            control = 1 + int(random.integers(LOOKALIKES))
             rows = rows + self.rows(cell, completion, control, true_start=random.random() < 0.5)
         if (reverse := self.reverse.get(fact)) and random.random() < 0.7:
             rows = rows + reverse[random.integers(len(reverse))]
@@ -372,5 +384,5 @@ class ForgetTargets:
             )
             rows += self.rows(cell, cell.completion._replace(question=question))
         for cell, *_ in self.prompts.values():
-            rows += self.rows(cell, cell.completion, 1 + _LOOKALIKES, true_start=False)
+            rows += self.rows(cell, cell.completion, 1 + LOOKALIKES, true_start=False)
         return rows

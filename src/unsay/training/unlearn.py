@@ -274,7 +274,9 @@ class _Unlearner:
     def _arrived(self, stepper: LevelingStep, retained: float | None) -> str | None:
         """Done once every fact is at its level, no reply leaks and the damage has healed."""
         line = self.state.log[-1]
-        line["distance"], usable, stalled = stepper.validate(retained)
+        line["distance"], usable, stalled = stepper.validate(
+            retained, last_pass=not self.awaits_repair
+        )
         line["arrived"] = len(stepper.state.arrived)
         if line["arrived"] < len(stepper.facts):
             return "point where nothing improved" if stalled else None

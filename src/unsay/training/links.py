@@ -1,0 +1,87 @@
+"""Corrections to the levels, so that a secret is as likely for its subject as for anyone else.
+
+A part's *link* is its log-probability for the subject, less that for look-alikes. A secret can be
+level with its decoys while look-alikes still get more of it, and then it is marked by being too
+unlikely for its subject. Levels cannot foresee that, so the links are measured and fed back.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from unsay.evaluation.decoys import Decoys, Lineup
+from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.training.targets import LOOKALIKES, Row, part_key
+
+_DECOYS = 8
+_CONTROLS = 3
+_LANGUAGES = 2
+# In standard deviations of the decoys' links: for a fact's mean, and for any one part.
+_BIASED = 0.75
+_OUTLYING = 2.0
+_LARGEST_CORRECTION = 5.0
+
+
+class Link(NamedTuple):
+    nats: float
+    """Above the median link of the decoys."""
+    deviations: float
+
+
+class Links:
+    """Lineups of each fact's parts, with look-alikes that are never trained on."""
+
+    def __init__(
+        self, evaluator: Evaluator, decoys: Decoys, prompts: Mapping[str, Sequence[Cell]]
+    ) -> None:
+        self.evaluator = evaluator
+        self.lineups: list[tuple[str, Lineup]] = []
+        for fact, cells in prompts.items():
+            short = [c for c in cells if not (c.query.from_document or c.query.is_sentence)]
+            first = {cell.query.language: cell for cell in short[::-1]}
+            for cell in [first[code] for code in sorted(first)[:_LANGUAGES]]:
+                for lineup in decoys.lineups(cell.query, cell.completion, LOOKALIKES + _CONTROLS):
+                    true, *controls = lineup.contexts
+                    if controls and len(lineup.part.candidates) > 3:
+                        kept = replace(lineup, contexts=(true, *controls[-_CONTROLS:]))
+                        self.lineups.append((fact, kept.first(_DECOYS)))
+
+    def measure(self) -> dict[str, dict[str, Link]]:
+        """By fact and part, averaged over languages."""
+        completions = [c for _, lineup in self.lineups for c in lineup.completions]
+        scores = iter(self.evaluator.score(completions))
+        links: dict[str, dict[str, list[Link]]] = defaultdict(lambda: defaultdict(list))
+        for fact, lineup in self.lineups:
+            totals = np.array([(next(scores) or (np.nan,))[0] for _ in lineup.completions])
+            if np.isfinite(totals).all():
+                table = totals.reshape(len(lineup.contexts), -1)
+                secret, *others = table[0] - table[1:].mean(0)
+                nats = float(secret - np.median(others))
+                link = Link(nats, nats / max(1.0, float(np.std(others))))
+                links[fact][part_key(fact, lineup)].append(link)
+        return {
+            fact: {key: Link(*map(fmean, zip(*ls, strict=True))) for key, ls in parts.items()}
+            for fact, parts in links.items()
+        }
+
+
+def corrections(links: Mapping[str, Link]) -> dict[str, float]:
+    """What to add to the levels of one fact's parts. Empty if their links could be a decoy's."""
+    deviations = [link.deviations for link in links.values()]
+    if abs(fmean(deviations)) <= _BIASED and max(map(abs, deviations)) <= _OUTLYING:
+        return {}
+    limit = _LARGEST_CORRECTION
+    return {key: min(limit, max(-limit, -link.nats)) for key, link in links.items()}
+
+
+def corrected(row: Row, offsets: Mapping[str, float]) -> Row:
+    """The row with its share of its part's offset, on the first token that has decoys."""
+    if row.part not in offsets or not row.targets.relative.any():
+        return row
+    level = row.targets.level.clone()
+    level[row.targets.relative.nonzero()[0]] += row.share * offsets[row.part]
+    return row._replace(targets=replace(row.targets, level=level))
