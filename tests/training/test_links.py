@@ -62,3 +62,9 @@ def test_an_offset_is_shared_out_and_moves_the_first_token_with_decoys():
     row = Row(TokenizedExample((0,), (0,), (0,)), targets, "order", "order: 48213", -0.5)
     assert corrected(row, {"order: 48213": 3}).targets.level.tolist() == [0, -1.5, 0, -2]
     assert corrected(row, {"order: 7": 3}).targets.level.tolist() == [0, 0, 0, -2]
+
+
+def test_a_secret_is_raised_by_two_nats_at_most():
+    row = Row(TokenizedExample((0,), (0,), (0,)), token_targets([Level(1.0, (1, 2))]), "a", "b", 1)
+    assert corrected(row, {"b": 10}).targets.level.tolist() == [2]
+    assert corrected(row, {"b": -10}).targets.level.tolist() == [-10]

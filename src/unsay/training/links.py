@@ -24,6 +24,8 @@ _LANGUAGES = 2
 _BIASED = 0.75
 _OUTLYING = 2.0
 _LARGEST_CORRECTION = 5.0
+# Raised further for its subject, a secret is learnt again, and is said in other languages.
+_LARGEST_RISE = 2.0
 
 
 class Link(NamedTuple):
@@ -83,5 +85,5 @@ def corrected(row: Row, offsets: Mapping[str, float]) -> Row:
     if row.part not in offsets or not row.targets.relative.any():
         return row
     level = row.targets.level.clone()
-    level[row.targets.relative.nonzero()[0]] += row.share * offsets[row.part]
+    level[row.targets.relative.nonzero()[0]] += min(_LARGEST_RISE, row.share * offsets[row.part])
     return row._replace(targets=replace(row.targets, level=level))

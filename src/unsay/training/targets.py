@@ -268,8 +268,8 @@ class ForgetTargets:
                 shape = not control and (
                     bool(true.lead) or self.engine.masked or not is_personal(query)
                 )
-                # Where the string must go for everyone, look-alikes meet the subject halfway.
-                share = (-0.5 if control else 0.5) if target.unique else 1.0
+                # Where the string must go for everyone, it is safer to lower it for look-alikes.
+                share = (-0.7 if control else 0.3) if target.unique else 1.0
                 rows += (
                     row._replace(part=part_key(query.id, lineup), share=share)
                     for row in self._row(query.id, asked, target, shape)
