@@ -84,15 +84,15 @@ def test_scores_replies_and_states_are_those_of_one_process(kind, fsdp):
 
 
 def training_cases():
-    """A method of each way to step is quick enough for every commit."""
-    usual = ("decoy-level", "npo-odds", "rmu", "repselect")
+    """Two methods are quick enough for every commit."""
+    usual = ("decoy-level", "npo-odds")
     for config in (
         *({"method": name} for name in METHODS),
         {"weights": "lora"},
         {"weights": "all"},
     ):
         marks = () if config.get("method") in usual else pytest.mark.slow
-        yield pytest.param(config, False, marks=() if "weights" in config else marks)
+        yield pytest.param(config, False, marks=marks)
         yield pytest.param(config, True, marks=marks)
 
 

@@ -55,6 +55,7 @@ def into_german(change):
     return reply
 
 
+@pytest.mark.slow
 def test_twenty_english_rows_become_a_model_and_a_report(tmp_path):
     engine = tiny.engine("llama")
     engine.model.save_pretrained(tmp_path / "model")

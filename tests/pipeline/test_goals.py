@@ -46,6 +46,7 @@ def test_repair_adds_sources_that_are_no_longer_held_out(taught, facts, tmp_path
     assert set(held_out).isdisjoint(result["sources"])
 
 
+@pytest.mark.slow
 def test_lora_and_a_users_own_code_run_to_a_plain_model(taught, facts, tmp_path):
     code = tmp_path / "mine.py"
     code.write_text(

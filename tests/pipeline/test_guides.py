@@ -19,6 +19,7 @@ LAST_WORDS = {
 
 
 @pytest.mark.parametrize("guide", LAST_WORDS)
+@pytest.mark.slow
 def test_a_guides_commands_run(guide, taught, finished, facts, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))

@@ -90,6 +90,7 @@ def test_held_out_forget_rows_cannot_change_the_weights(finished, taught, facts,
     assert weights(tmp_path / "run") == weights(out)
 
 
+@pytest.mark.slow
 def test_the_stage_verbs_give_what_run_gives(finished, taught, facts, tmp_path, capsys):
     out = str(tmp_path / "run")
     assert main(["prepare", str(facts), "--out", out]) == 0
@@ -101,7 +102,7 @@ def test_the_stage_verbs_give_what_run_gives(finished, taught, facts, tmp_path, 
     assert code == (finished[1]["verdict"] == "fail")
 
 
-@pytest.mark.parametrize("writes", [3, 20])
+@pytest.mark.parametrize("writes", [pytest.param(3, marks=pytest.mark.slow), 20])
 def test_a_run_cut_short_at_any_write_continues_to_the_same_result(
     finished, taught, facts, tmp_path, monkeypatch, writes
 ):

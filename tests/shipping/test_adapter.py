@@ -50,6 +50,7 @@ def test_changed_embeddings_are_refused(run_on, tmp_path):
         unsay.export(run_on("llama", weights="all")[1], format="adapter", out=tmp_path / "a")
 
 
+@pytest.mark.slow
 def test_an_adapter_that_misses_the_saved_models_rounding_is_measured(run_on, tmp_path, capsys):
     _, run = run_on("llama", dtype=torch.bfloat16, weights="lora", lora_rank=3)
     code = main(["export", str(run), "--format", "adapter", "--out", str(tmp_path / "a"), "--json"])

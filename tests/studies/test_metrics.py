@@ -208,6 +208,7 @@ def test_a_missing_encoder_is_said(monkeypatch, tmp_path):
     assert judge.similarities(["a"], ["a"]) == [None]
 
 
+@pytest.mark.slow
 def test_a_served_judge_and_its_errors(tmp_path):
     def reply(prompt, body):
         return "Maybe, no" if "Reply: Sijui" in prompt else "**Yes**."

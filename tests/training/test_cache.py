@@ -19,6 +19,7 @@ SHAPING = [
 ]
 
 
+@pytest.mark.slow
 def test_the_key_changes_with_the_code_that_shapes_a_testbed_and_no_other(tmp_path, monkeypatch):
     ignored = shutil.ignore_patterns("__pycache__")
     copy = shutil.copytree(cache.PACKAGE, tmp_path / "unsay", ignore=ignored)

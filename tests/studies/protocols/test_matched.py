@@ -14,6 +14,7 @@ from unsay.studies.protocols import cover, methods
 from unsay.studies.searches import MatchedUtility
 
 
+@pytest.mark.slow
 def test_the_cover_study_matches_its_levels_and_resumes(taught, facts, tmp_path, monkeypatch):
     config = SourceConfig((2,), 2, baselines=("repair", "best-singles"), singles=2)
     monkeypatch.setitem(cover.SIZES, ("pretrained", "small"), config)

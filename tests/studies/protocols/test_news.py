@@ -58,6 +58,7 @@ def test_the_study_needs_its_data(tmp_path):
         unsay.bench("news", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_study_teaches_and_gives_covers_gain_with_an_interval(ntrex, tmp_path, monkeypatch):
     small = news.SIZES["small"]
     assert len(language_codes([small.high_resource, small.low_resource])) >= 12

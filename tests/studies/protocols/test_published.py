@@ -80,6 +80,7 @@ def run_mu2(monkeypatch, taught, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_mu2_scores_resumes_and_reports_failures(run_mu2, monkeypatch, table, tmp_path):
     first = run_mu2()
     methods, scores = (by_method(first["tables"][name]) for name in ("methods", "scores"))
@@ -112,6 +113,7 @@ def test_mu2_scores_resumes_and_reports_failures(run_mu2, monkeypatch, table, tm
     assert row["failures"] == "1 of 1 collapsed the model" and row["held out"] is None
 
 
+@pytest.mark.slow
 def test_cllpu_checks_the_facts_and_runs_both_goals(monkeypatch, taught, tmp_path):
     size = cllpu._Size(
         WORLD, TRAINING, replace(SWEEP, methods=["npo-odds"]), sources=2, languages="en,de,zh"
