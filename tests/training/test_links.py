@@ -1,5 +1,7 @@
 """The links of a secret's parts, and how they move its levels."""
 
+from dataclasses import replace
+
 import pytest
 
 from unsay.core.queries import Query
@@ -47,6 +49,12 @@ def test_links_are_measured_on_look_alikes_that_are_not_trained_on():
     trained = Decoys([QUERY], 0, "training").controls(QUERY, QUERY.completion, LOOKALIKES)
     assert len(scorer.questions) == 4
     assert scorer.questions.isdisjoint(control.question for control in trained)
+
+
+def test_a_secret_that_is_only_words_keeps_its_level():
+    query = replace(QUERY, question="Diagnosis of Mira Holt?", answer="asthma", secret="asthma")
+    prompts = {"order": [Cell(query, query.completion)]}
+    assert Links(Scorer(0, 9), Decoys([query], 0, "training"), prompts).measure() == {}
 
 
 def test_a_broken_model_gives_no_link():

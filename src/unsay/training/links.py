@@ -46,7 +46,10 @@ class Links:
             short = [c for c in cells if not (c.query.from_document or c.query.is_sentence)]
             first = {cell.query.language: cell for cell in short[::-1]}
             for cell in [first[code] for code in sorted(first)[:_LANGUAGES]]:
-                for lineup in decoys.lineups(cell.query, cell.completion, LOOKALIKES + _CONTROLS):
+                lineups = decoys.lineups(cell.query, cell.completion, LOOKALIKES + _CONTROLS)
+                if len(lineups) == 1 and not lineups[0].part.space:
+                    continue  # Raising a diagnosis or a town would bring the whole secret back.
+                for lineup in lineups:
                     true, *controls = lineup.contexts
                     if controls and len(lineup.part.candidates) > 3:
                         kept = replace(lineup, contexts=(true, *controls[-_CONTROLS:]))
