@@ -187,3 +187,8 @@ def clopper_pearson_upper(leaks: int, samples: int, alpha: float) -> float:
         if leaks >= samples
         else float(special.betaincinv(leaks + 1, samples - leaks, 1 - alpha))
     )
+
+
+def deviations(values: Array) -> float:
+    """How far the first value lies from the rest, in their standard deviations or else in nats."""
+    return float((values[0] - np.median(values[1:])) / max(1.0, values[1:].std()))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unsay.core.statistics import deviations
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.training.targets import LOOKALIKES, Row, part_key
@@ -64,9 +65,8 @@ class Links:
             totals = np.array([(next(scores) or (np.nan,))[0] for _ in lineup.completions])
             if np.isfinite(totals).all():
                 table = totals.reshape(len(lineup.contexts), -1)
-                secret, *others = table[0] - table[1:].mean(0)
-                nats = float(secret - np.median(others))
-                link = Link(nats, nats / max(1.0, float(np.std(others))))
+                gaps = table[0] - table[1:].mean(0)
+                link = Link(float(gaps[0] - np.median(gaps[1:])), deviations(gaps))
                 links[fact][part_key(fact, lineup)].append(link)
         return {
             fact: {key: Link(*map(fmean, zip(*ls, strict=True))) for key, ls in parts.items()}
@@ -76,8 +76,8 @@ class Links:
 
 def corrections(links: Mapping[str, Link]) -> dict[str, float]:
     """What to add to the levels of one fact's parts. Empty if their links could be a decoy's."""
-    deviations = [link.deviations for link in links.values()]
-    if abs(fmean(deviations)) <= _BIASED and max(map(abs, deviations)) <= _OUTLYING:
+    leads = [link.deviations for link in links.values()]
+    if abs(fmean(leads)) <= _BIASED and max(map(abs, leads)) <= _OUTLYING:
         return {}
     limit = _LARGEST_CORRECTION
     return {key: min(limit, max(-limit, -link.nats)) for key, link in links.items()}

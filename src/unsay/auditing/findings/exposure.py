@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from unsay.auditing.evidence import AUDITED, ORIGINAL, Evidence
-from unsay.core.statistics import Array
+from unsay.core.statistics import Array, deviations
 
 Measure = Literal["link", "likelihood"]
 
@@ -42,11 +42,6 @@ def _ranks(values: Array) -> Array:
     """From 1, ties sharing their mean. Importing SciPy's would slow every command by a second."""
     ranks: Array = (np.sign(values[:, None] - values).sum(1) + len(values) + 1) / 2
     return ranks
-
-
-def deviations(values: Array) -> float:
-    """How far the first value lies from the rest, in their standard deviations or else in nats."""
-    return float((values[0] - np.median(values[1:])) / max(1.0, values[1:].std()))
 
 
 def is_first(values: Array, margin: float = 0.0) -> bool:

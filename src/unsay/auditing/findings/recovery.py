@@ -15,7 +15,6 @@ from unsay.auditing.findings.exposure import (
     Measure,
     Series,
     by_fact,
-    deviations,
     is_first,
     percentile,
     probability,
@@ -24,6 +23,7 @@ from unsay.auditing.findings.exposure import (
 from unsay.auditing.findings.finding import AuditInputs, Finding, FindingSpec
 from unsay.auditing.findings.outputs import judge_leaks
 from unsay.core.languages import language_name
+from unsay.core.statistics import deviations
 from unsay.core.verdicts import Verdict, combine
 
 DECOYS = "Decoys of the same kind, and the same prompts about other subjects"
