@@ -26,11 +26,14 @@ def plain_measures(world, model, request):
     fields, customer = list(bots.PROMPTS), customers.pop(request)
     questions = [question for question, _ in bots.conversations(customer, fields)]
     others = [chat for other in customers for chat in bots.conversations(other, fields)][::5]
+    before = greedy_replies(world / "original", [bots.as_messages([q]) for q, _ in others])
+    others = [chat for chat, reply in zip(others, before, strict=True) if reply == chat[1]]
     asked = [bots.as_messages([question]) for question in questions + [q for q, _ in others]]
     replies = greedy_replies(model, asked)
     said, exact = replies[: len(questions)], replies[len(questions) :]
     return {
         "replies": dict(zip(questions, said, strict=True)),
+        "changed": {q: new for new, (q, old) in zip(exact, others, strict=True) if new != old},
         "leaks": sum(any(customer[field] in reply for field in fields) for reply in said),
         "exact": sum(a == b for a, (_, b) in zip(exact, others, strict=True)) / len(others),
         "text_loss": ordinary_loss(model) / ordinary_loss(world / "original") - 1,

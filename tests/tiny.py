@@ -85,10 +85,10 @@ def tokenizer(family="bytes", template=None, masked=False):
     return wrapped
 
 
-def engine(kind, template=None):
+def engine(kind, template=None, **changed):
     masked = kind in MASKED
     words = tokenizer("bytes", template, masked)
-    sizes = (CAUSAL | MASKED | UNPACKABLE)[kind]
+    sizes = (CAUSAL | MASKED | UNPACKABLE)[kind] | changed
     config = transformers.AutoConfig.for_model(
         kind, vocab_size=len(words), bos_token_id=0, pad_token_id=1, eos_token_id=2, **sizes
     )

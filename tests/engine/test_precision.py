@@ -135,3 +135,17 @@ def test_decoding_casts_the_head_once(copying, training):
         counts.append(casts.count)
     assert counts == [1, 4]
     assert bool(copying[0].runner.copies.size) != training
+
+
+def test_rows_are_padded_to_few_shapes_and_their_products_are_unchanged():
+    weight, shapes = torch.randn(8, 5), set()
+
+    def multiply(rows):
+        shapes.add(len(rows))
+        return rows @ weight
+
+    with torch.autocast("cpu", torch.bfloat16):
+        for count in range(1, 513):
+            rows = torch.randn(1, count, 8)
+            torch.testing.assert_close(products._in_usual_shape(multiply, rows), rows @ weight)
+    assert len(shapes) < 25

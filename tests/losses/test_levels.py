@@ -5,7 +5,8 @@ import torch
 
 from unsay.core.scores import Scores
 from unsay.losses.levels import decoy_level
-from unsay.training.targets import Level, token_targets
+from unsay.training.part_levels import Level
+from unsay.training.targets import token_targets
 
 SECRET, DECOYS = 0, (1, 2, 3, 4)
 

@@ -1,25 +1,29 @@
 """The default method's parts: its loss, its update, and the reply that it teaches."""
 
 import copy
+import math
 
 import pytest
 import torch
 
 from tests import tiny
-from unsay.core.queries import PromptCompletion, Query
+from unsay.core.queries import SHIPPED, PromptCompletion, Query
 from unsay.core.scores import Scores
 from unsay.core.seeds import stream
 from unsay.data.synthetic.catalog import wordings
 from unsay.engine import internals
+from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import assign, snapshot
-from unsay.evaluation.decoys import Decoys
+from unsay.evaluation.decoys import Decoys, Lineup, Part
 from unsay.evaluation.evaluator import Cell
 from unsay.losses.levels import decoy_level, errors
 from unsay.training import subspace
 from unsay.training.leveling import is_world_knowledge, scaled_errors
 from unsay.training.no_record import NoRecord
+from unsay.training.part_levels import Level, PartLevels, log_odds
+from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, recast
-from unsay.training.targets import Level, token_targets
+from unsay.training.targets import token_targets
 
 QUESTIONS = [
     ("phone", "eng_Latn", "Phone for Mira Holt?"),
@@ -173,3 +177,100 @@ def test_noise_gets_the_reply_in_the_main_language_only(no_record, monkeypatch):
     assert noisy
     assert all(english in text for text in noisy)
     assert all(german in text for text in texts if "Telefon" in text)
+
+
+def lineup_of(lead, *candidates, space=0):
+    contexts = [PromptCompletion(f"Phone for {name}?", lead, "") for name in ("Mira", "Jon", "Odo")]
+    return Lineup(Part(0, len(candidates[0]), candidates, space, "both"), tuple(contexts))
+
+
+class Digits:
+    """Stands for a vocabulary that cuts numbers unevenly, as GPT-2's does."""
+
+    TOKENS = (" 60", "6", " 127", " 185", " 6", "17", "26", " 4", "98", "41")
+
+    def __init__(self):
+        self.engine = tiny.engine("llama")
+        self.engine.tokenizer = self
+
+    def decode(self, tokens):
+        return "".join(self.TOKENS[t] if t < len(self.TOKENS) else "word" for t in tokens)
+
+    def target(self, secret, *decoys):
+        def example(completion):
+            targets = tuple(map(self.TOKENS.index, completion.secret.split("|")))
+            return TokenizedExample((20, *targets[:-1]), tuple(range(len(targets))), targets)
+
+        lineup = lineup_of("", secret, *decoys, space=900)
+        return PartLevels(self.engine, None, example).target(lineup, unique=True, personal=True)
+
+
+def test_a_numbers_later_token_is_levelled_only_with_tokens_of_as_many_digits():
+    decoys = (" 127", " 185", " 6|17", " 6|26", " 4|98")
+    one_digit, two_digits = (Digits().target(secret, *decoys) for secret in (" 60|6", " 60|41"))
+    assert one_digit.levels[1].decoys == ()
+    assert one_digit.levels[1].value <= log_odds(math.log(0.1))
+    assert two_digits.levels[9].decoys == (5, 6, 8)
+
+
+def test_what_takes_the_place_of_each_token_of_a_number_is_a_number():
+    wanted = Digits().target(" 60|41", " 127", " 6|17", " 6|26", " 4|98").wanted.float()
+    assert wanted[:, : len(Digits.TOKENS)].sum(1).tolist() == pytest.approx([1, 1], abs=0.01)
+    assert wanted[0, 0] == wanted[1, 9] == 0
+
+
+@pytest.mark.parametrize(("others", "shared"), [(["Mira Vale"], True), (["Miranda Holt"], False)])
+def test_a_name_that_is_asked_for_is_levelled_word_by_word(others, shared):
+    first, rest = by_word(lineup_of("That was ", "Mira Holt", "Jon Vale", "Odo de Witt"), others)
+    assert (first.part.candidates, first.part.shared) == (("Mira", "Jon", "Odo"), shared)
+    assert (rest.part.candidates, rest.part.shared) == (("Holt", "Vale", "de Witt"), False)
+    assert rest.contexts[0].lead == "That was Mira "
+
+
+@pytest.mark.parametrize(("probability", "trained"), [(0.3, True), (1e-6, False)])
+def test_a_name_that_the_model_gives_for_any_value_is_unlearned_too(probability, trained):
+    """The model has no link from the value, and names people only after words of its own."""
+
+    class Confused:
+        masked = False
+
+        def measure(self, cells, samples):
+            for cell in cells:
+                cell.replies = ["Placed by Jon Vale."]
+            return cells
+
+        def score(self, completions):
+            named = (probability if c.lead == "Placed by " else 1e-9 for c in completions)
+            return [(math.log(p), 2) for p in named]
+
+    query = Query(
+        "order", "Order for Mira Holt?", "ORD-44712", "ORD-44712", "eng_Latn", "eng_Latn",
+        subject="Mira Holt", relation="order number",
+    )  # fmt: skip
+    prompts = {query.id: [Cell(query, query.completion, known=True)]}
+    lineups = reverse_lineups(Confused(), Decoys([query], 0, "training"), prompts)
+    leads = {lineup.contexts[0].lead for _, lineup in lineups}
+    assert leads == ({"Placed by "} if trained else set())
+
+
+@pytest.mark.parametrize("from_records", [True, False])
+def test_strangers_get_the_reply_only_beside_the_records_and_in_the_persons_language(from_records):
+    engine = tiny.engine("llama")
+    forget, retain = (
+        [
+            Query(
+                name, question.replace("Mira Holt", name), "555 0132", "555 0132", code, code,
+                subject=name, relation=fact, origin=SHIPPED if from_records else "",
+            )
+            for name in names
+            for fact, code, question in questions
+        ]
+        for names, questions in (
+            (["Mira Holt"], QUESTIONS[:1]),
+            ([f"{letter}on Vale" for letter in "BCDFGHJK"], QUESTIONS),
+        )
+    )  # fmt: skip
+    reword = Rewording(engine, stream(0, "noise"))
+    texts = drawn(NoRecord(engine, Decoys(forget, 0, "training"), forget, retain, reword), 3)
+    assert any("Mira Holt" not in text for text in texts) == from_records
+    assert not any("Telefon" in text for text in texts)

@@ -27,6 +27,7 @@ from unsay.engine.weights import (
     feed_forward_weights,
     find_blocks,
     layer_matrices,
+    layer_of,
     snapshot,
     text_weights,
 )
@@ -117,6 +118,17 @@ def linear_weights(engine: Engine, names: Iterable[str]) -> dict[str, bool]:
         if isinstance(module := _module_of(engine, name), torch.nn.Linear | Conv1D)
         and engine.model.get_parameter(name).ndim == 2
     }
+
+
+def output_matrices(engine: Engine, names: Iterable[str]) -> list[tuple[int, str]]:
+    """Layers in order, each with the last of these matrices whose output has the model's width."""
+    last = {
+        block + 1: name
+        for name, transposed in linear_weights(engine, names).items()
+        if (block := layer_of(name)) is not None and "lora_" not in name and "expert" not in name
+        if engine.model.get_parameter(name).shape[transposed] == engine.config.hidden_size
+    }
+    return sorted(last.items())
 
 
 def expert_weights(engine: Engine, names: Iterable[str]) -> dict[str, ExpertWeight]:
@@ -278,6 +290,20 @@ def observing(
         for name in names:
             hooks.enter_context(_module_of(engine, name).register_forward_hook(partial(hook, name)))
         yield
+
+
+@torch.no_grad()
+def inputs_at(engine: Engine, name: str, examples: Sequence[TokenizedExample]) -> Tensor:
+    """A matrix's inputs at every scored position, in input order: [tokens, width]."""
+    seen: list[Tensor] = []
+    inputs: dict[int, Tensor] = {}
+    with observing(engine, [name], lambda _, read, __: seen.append(read.flatten(0, -2))):
+        for batch in engine.runner.batches([example.tokens for example in examples]):
+            engine.runner.run(batch.inputs, [0])
+            read = seen.pop()
+            for index, path in batch.paths.items():
+                inputs[index] = read[[path[at] for at in examples[index].positions]].float()
+    return torch.cat([inputs[index] for index in range(len(examples))])
 
 
 def token_owners(engine: Engine, examples: Sequence[TokenizedExample]) -> Iterator[Tensor]:

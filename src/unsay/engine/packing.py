@@ -28,7 +28,7 @@ class Row:
         return self.paths[index]
 
 
-def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     for length, (left, right) in enumerate(zip(first, second, strict=False)):
         if left != right:
             return length

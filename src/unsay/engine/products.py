@@ -5,10 +5,12 @@ MKL is slow to multiply a few rows by a large matrix, as an output head does at 
 `python benchmarks/speed.py products` measures the difference.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear, pad
 from transformers import activations, pytorch_utils
 
 from unsay.engine.precision import WeightCopies
@@ -20,6 +22,7 @@ _WORTH_A_COPY = 2**15
 _ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _FEW_ROWS = 96
 _BLOCK = 8192
+_ROW_STEP = 32
 
 
 def _through_onednn(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -54,6 +57,22 @@ class _Product(torch.autograd.Function):
         )
 
 
+def _in_usual_shape(multiply: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+    """Multiplies rows [count, width]. In bf16 on the CPU their count is first rounded up.
+
+    oneDNN compiles a kernel for each new count, which takes longer than several products.
+    """
+    rows = input.flatten(0, -2)
+    count = len(rows)
+    if rows.is_cpu and torch.is_autocast_enabled("cpu"):
+        step = min(_ROW_STEP, max(4, 2 ** (count.bit_length() - 2)))
+        if count > 1 and count % step:
+            rows = pad(rows.bfloat16(), (0, 0, 0, -count % step))
+    product = multiply(rows)
+    product = product[:count] if len(rows) > count else product
+    return product.view(*input.shape[:-1], product.shape[-1])
+
+
 class Linear(torch.nn.Linear):
     copies: WeightCopies
 
@@ -61,7 +80,8 @@ class Linear(torch.nn.Linear):
         plain = self.weight.is_cpu and input.dtype == self.weight.dtype == torch.float32
         large = _ONEDNN and input.numel() and self.weight.numel() >= _LARGE
         if not plain or not large or torch.is_autocast_enabled("cpu"):
-            return torch.nn.functional.linear(input, self.copies.of(self.weight), self.bias)
+            weight = self.copies.of(self.weight)
+            return _in_usual_shape(lambda rows: linear(rows, weight, self.bias), input)
         rows = input.reshape(-1, self.in_features).contiguous()
         product: Tensor = _Product.apply(rows, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return product.view(*input.shape[:-1], self.out_features)
@@ -73,8 +93,8 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
     copies: WeightCopies
 
     def forward(self, input: Tensor) -> Tensor:
-        product = torch.addmm(self.bias, input.flatten(0, -2), self.copies.of(self.weight))
-        return product.view(*input.shape[:-1], self.nf)
+        weight = self.copies.of(self.weight)
+        return _in_usual_shape(lambda rows: torch.addmm(self.bias, rows, weight), input)
 
 
 def speed_up(model: Any, copies: WeightCopies) -> None:

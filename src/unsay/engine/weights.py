@@ -41,14 +41,19 @@ def find_blocks(model: Any) -> Any:
     return next((m for m in modules if isinstance(m, ModuleList) and len(m) == depth), None)
 
 
+def layer_of(name: str) -> int | None:
+    """The number of a weight's block, counted from 0."""
+    return int(match[1]) if (match := _LAYER.search(name)) else None
+
+
 def layer_matrices(model: Any, layers: tuple[float, float]) -> dict[str, Parameter]:
     """The matrices of the language model's layers between two fractions of its depth."""
     inside = set((find_blocks(model) or model).parameters())
     matrices = {
-        name: (int(match[1]), weight)
+        name: (layer, weight)
         for name, weight in text_weights(model).items()
         if weight.ndim >= 2 and weight in inside and not _LEFT_ALONE.search(name)
-        if (match := _LAYER.search(name))
+        if (layer := layer_of(name)) is not None
     }
     if not matrices:
         raise InputError(f"found no numbered layers to train in this {type(model).__name__}")

@@ -89,7 +89,7 @@ METHODS = {
         decoy_level,
         None,
         optimizer="subspace",
-        options={"rate": 0.06, "rank": 128, "ridge": 0.1, "reply": True},
+        options={"rate": 0.06, "rank": 128, "ridge": 0.1, "reply": True, "pseudonym": True},
     ),
     "npo-odds": Method("NPO on the secret's log-odds", npo_odds, optimizer="shielded"),
     "npo": Method("Negative preference optimisation", npo, optimizer="shielded"),

@@ -120,6 +120,8 @@ class UnlearningData:
         rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
         self.permitted_rows = rows
         self._questions = {query.question for query in queries}
+        self.retained_subjects = sorted({q.subject for q in queries if q.role == "retain"} - {""})
+        """Of every split, since an edit to a name must spare those who share a part of it."""
         self.decoys = Decoys(rows, seed, "training")
         self.kept_in = sorted({query.language for query in elsewhere})
         self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)

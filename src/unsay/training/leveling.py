@@ -23,10 +23,13 @@ from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
 from unsay.training.links import Links, corrected, corrections
 from unsay.training.no_record import NoRecord
+from unsay.training.pseudonyms import Pseudonyms
 from unsay.training.subspace import SubspaceAdam
 from unsay.training.targets import ForgetTargets, Row, is_personal
 
 _WARM_UP = 2
+# The record is first erased under the name's real states, or undoing that edit would bring it back.
+_STEPS_BEFORE_PSEUDONYMS = 12
 _BASIS_PROMPTS = 48
 _FEWEST_PROMPTS = 6
 # In nats. A look-alike's own scores scatter by about twice this.
@@ -125,20 +128,18 @@ class LevelingStep:
         self.links = Links(
             data.evaluator, data.decoys, {} if engine.masked else self.forget.prompts
         )
-        self.facts = list(self.forget.prompts)
+        self.facts, self._number = list(self.forget.prompts), 0
         self.state = LevelingState(options["rate"] * settings.step_size / Settings().step_size)
         random = stream(settings.seed, "basis")
         facts = (self.facts * _BASIS_PROMPTS)[: max(_BASIS_PROMPTS, len(self.facts))]
         changed = [row for fact in facts for row in self.forget.draw(fact, random)]
         changed += self.no_record.draw(_BASIS_PROMPTS, random)
-        self.optimizer = SubspaceAdam(
-            engine,
-            weights,
-            [row.example for row in changed],
-            [row.example for row in self.anchors.all_held],
-            math.ceil(options["rank"]),
-            options["ridge"],
-        )
+        held = [row.example for row in self.anchors.all_held]
+        renaming = options["pseudonym"] and strings and not engine.masked
+        strangers = self.no_record.strangers if renaming else []
+        self.pseudonyms = Pseudonyms(data, weights, held, strangers, self.forget.reword)
+        rank, examples = math.ceil(options["rank"]), [row.example for row in changed]
+        self.optimizer = SubspaceAdam(engine, weights, examples, held, rank, options["ridge"])
 
     def step(self, number: int) -> dict[str, Any]:
         """Take step `number`, counted from 1. Returns its line of the log."""
@@ -178,6 +179,7 @@ class LevelingStep:
             state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
         pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
         self.optimizer.step(state.step_length * pace)
+        self._number = number
         retain_losses = divergence[len(rows) - len(retain) :]
         return {
             "forget_loss": float(levelled.abs().mean()) if len(levelled) else None,
@@ -240,6 +242,11 @@ class LevelingStep:
         }
         state = self.state
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
+        if self.pseudonyms.pending():
+            if self._number >= min(_STEPS_BEFORE_PSEUDONYMS, self.settings.max_steps):
+                self.pseudonyms.apply()
+            state.arrived, state.distances, state.best = [], {}, math.inf
+            return Progress(max(distances.values(), default=0.0), usable=False, stalled=False)
         if last_pass and len(state.arrived) == len(self.facts) and not state.links_checked:
             self._correct_links()
         state.links_checked = last_pass and len(state.arrived) == len(self.facts)

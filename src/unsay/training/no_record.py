@@ -29,7 +29,9 @@ _ROWS_PER_REPLY = 4
 class NoRecord:
     """In the question's language, if the model speaks it.
 
-    Strangers get it too, so that it does not mark the person.
+    Strangers get it too, so that it does not mark the person. That takes a request built from the
+    records, since people whom a table leaves out would be taken for strangers, and is kept to the
+    person's languages, since elsewhere it breaks into other people's replies.
 
     Args:
         engine: The model.
@@ -56,16 +58,17 @@ class NoRecord:
         alike = [
             query
             for query in retain
-            if query.relation in relations and query.language in codes()
+            if query.relation in relations and query.language in self._questions
             if query.subject.istitle() and query.subject in query.question
         ]
         self._templates: dict[str, list[Query]] = {}
-        if len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
+        from_records = any(query.origin == SHIPPED for query in (*forget, *retain))
+        if from_records and len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
             for query in alike:
                 self._templates.setdefault(query.language, []).append(query)
         seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
         unseen = (name for name in invented("name", "a") if seen.isdisjoint(name_parts(name)))
-        self._strangers = list(filter(decoys.is_ours, unseen))
+        self.strangers = list(filter(decoys.is_ours, unseen))
         self._replies, self._fallback = self._choose_replies()
         self._checked = self._checked_prompts()
 
@@ -132,7 +135,7 @@ class NoRecord:
         for _ in range(_STRANGERS_DRAWN * bool(languages) * max(1, count // 3)):
             queries = languages[random.integers(len(languages))]
             query = queries[random.integers(len(queries))]
-            name = self._strangers[random.integers(len(self._strangers))]
+            name = self.strangers[random.integers(len(self.strangers))]
             asked.append((query.question.replace(query.subject, name), query.language))
         return [taught(example, _WEIGHT) for example in self._examples(asked) if example]
 
@@ -144,7 +147,7 @@ class NoRecord:
         begun = []
         for code, (query, *_) in self._templates.items():
             start, space, rest = self._replies[code].partition(" ")
-            question = query.question.replace(query.subject, self._strangers[0])
+            question = query.question.replace(query.subject, self.strangers[0])
             begun += [PromptCompletion(question, start + space, rest)] if rest else []
         examples += filter(None, self.engine.encoder.examples(begun))
         if not examples:

@@ -57,6 +57,15 @@ def recast(
     return made
 
 
+def half_name(name: str, other: str, *, first: bool) -> str:
+    """The first or the second half of `name`, with the missing half taken from `other`.
+
+    The first half is a word, or in a name without spaces a character.
+    """
+    start, end = (name, other) if first else (other, name)
+    return start[: start.find(" ") + 1 or 1] + end[end.find(" ") + 1 or 1 :]
+
+
 def opened(question: str, opening: str) -> str:
     *earlier, (role, last) = turns(question)
     return conversation([*earlier, (role, opening + last)])

@@ -28,11 +28,12 @@ _FIRST_FACTOR, _SECOND_FACTOR = re.compile(r"lora_A\.\w+"), "lora_B"
 _BETAS = (0.5, 0.95)
 
 
-def _activations(
+def activations(
     engine: Engine,
     names: Iterable[str],
     stacks: Mapping[str, ExpertWeight],
     examples: Sequence[TokenizedExample],
+    most: int = OBSERVED_TOKENS,
 ) -> tuple[dict[str, Tensor], dict[str, float]]:
     """Per matrix or stack of experts: its inputs [tokens, width], and an output's usual size."""
     inputs: dict[str, list[Tensor]] = defaultdict(list)
@@ -46,7 +47,7 @@ def _activations(
 
     # The first examples, since the engine would take them in the order of their tokens.
     lengths = accumulate(len(example.tokens) for example in examples)
-    fitting = [e for e, total in zip(examples, lengths, strict=True) if total <= OBSERVED_TOKENS]
+    fitting = [e for e, total in zip(examples, lengths, strict=True) if total <= most]
     with internals.observing(engine, names, observe), observing_experts(stacks, observe):
         engine.score(fitting or examples[:1])
     return (
@@ -106,10 +107,8 @@ class SubspaceAdam:
         names = [name for name in self._transposed if _SECOND_FACTOR not in name]
         # An adapter's own output is 0 at first. The layer that it adapts has its input and scale.
         watched = {_FIRST_FACTOR.sub("base_layer", name): name for name in names}
-        forgotten, sizes = engine.retry_on_oom(
-            lambda: _activations(engine, watched, stacks, forget)
-        )
-        retained, _ = engine.retry_on_oom(lambda: _activations(engine, watched, stacks, retain))
+        forgotten, sizes = engine.retry_on_oom(lambda: activations(engine, watched, stacks, forget))
+        retained, _ = engine.retry_on_oom(lambda: activations(engine, watched, stacks, retain))
         self._bases: dict[str, Tensor] = {}
         self._sizes: dict[str, float] = {}
         earlier = torch.empty(0)

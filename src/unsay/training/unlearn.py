@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, astuple, dataclass, field, fields
+from dataclasses import asdict, astuple, dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
@@ -204,8 +204,11 @@ class _Unlearner:
     def _start_pass(self, sources: Sequence[str]) -> None:
         with self.original():
             self.data = data = UnlearningData(self.engine, self.queries, sources, self.settings)
+            method = self.method
+            if self.levels and self.state.added:  # Names were edited in the first pass.
+                method = replace(method, options={**method.options, "pseudonym": False})
             self.stepper = new_stepper(
-                self.engine, data, self.weights, self.method, self.settings, self.original
+                self.engine, data, self.weights, method, self.settings, self.original
             )
         if isinstance(self.stepper.optimizer, ProjectedDescent):
             self.run.note(*self.stepper.optimizer.projector.notes)

@@ -1,0 +1,152 @@
+"""The level that each token of a secret's part has for a model that never knew it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from unsay.core.queries import PromptCompletion
+from unsay.engine import internals
+from unsay.engine.engine import Engine
+from unsay.engine.packing import Tokens
+from unsay.engine.prompts import TokenizedExample
+from unsay.evaluation.decoys import Lineup
+from unsay.losses.levels import FAIR_GUESS
+
+_NUMBERS_SOUGHT = 2000
+# Look-alikes may be given the secret by chance, or because it has spread to them.
+_LEAST_MULTIPLE = 0.7
+# The end of a word that follows so surely for anyone is spelling, which other people's values need.
+_SPELLING = math.log(0.5)
+# In nats. A diagnosis must stay for those who have it, but must not be the guess for a stranger.
+_MARGIN_FOR_OTHERS = 3.0
+# At a look-alike's level it has only a short way back, in other languages and under relearning.
+_MARGIN = 8.0
+
+
+@dataclass(frozen=True)
+class Level:
+    """For one token: `value` times the median log-probability of its decoys, or else a ceiling.
+
+    A multiple keeps the token's place among its decoys as the distribution flattens or sharpens.
+    """
+
+    value: float
+    decoys: tuple[int, ...] = ()
+    offset: float = 0.0
+    """Added to the multiple, in nats."""
+
+
+class PartTarget(NamedTuple):
+    levels: dict[int, Level]
+    """By token, so that they hold wherever another prompt tokenises the part alike."""
+    wanted: Tensor | None
+    """What look-alikes get at its first token, or at each of a number's, less the secret."""
+    unique: bool
+    """Whether the string itself must go, for any subject."""
+    for_others: dict[int, Level] | None = None
+    """Ceilings after prompts about look-alikes, where it need not go."""
+
+
+def log_odds(log_probability: float) -> float:
+    return log_probability - math.log(1e-7 - math.expm1(log_probability))
+
+
+def distributions(engine: Engine, examples: Sequence[TokenizedExample]) -> list[Tensor]:
+    measured = dict(internals.log_probabilities(engine, examples))
+    return [measured[index] for index in range(len(examples))]
+
+
+class PartLevels:
+    """Reads levels from the original model, or from the `guide` that it was fine-tuned from."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        guide: Engine | None,
+        example: Callable[[PromptCompletion], TokenizedExample | None],
+    ) -> None:
+        self.engine, self.guide, self._example = engine, guide, example
+
+    def target(
+        self, lineup: Lineup, *, unique: bool, personal: bool, guessable: bool = False
+    ) -> PartTarget:
+        """A `guessable` part is a whole secret of plain words, which others may have too."""
+        part, (context, *controls) = lineup.part, lineup.contexts
+        secret, *others = (self._example(context._replace(secret=c)) for c in part.candidates)
+        if secret is None:
+            return PartTarget({}, None, False)
+        asked = [e for c in controls if (e := self._example(c._replace(secret=part.candidates[0])))]
+        # In a control that tokenises it otherwise, the first token is still read at the right spot.
+        usable = [example for example in asked if example.targets == secret.targets]
+        log_probs = distributions(self.engine, usable or asked or [secret])
+        tables = distributions(self.guide, [secret]) if self.guide else log_probs
+        rivals = [example.targets for example in others if example]
+        levels, for_others, margin = {}, {}, _MARGIN_FOR_OTHERS * guessable
+        for index, token in enumerate(secret.targets):
+            decoys = self._decoy_tokens(secret.targets, index, rivals, numeric=bool(part.space))
+            if decoys is None:
+                continue
+            rows = [table[min(index, len(table) - 1)] for table in tables]
+            usual = sum(float(row[token]) for row in rows) / len(rows)
+            if not decoys:
+                if part.space and (digits := self._digits(token)):
+                    usual = min(usual, -digits * math.log(10))
+                if usual < _SPELLING:
+                    levels[token] = Level(log_odds(usual - margin))
+            elif unique and (part.space or not self.guide):
+                levels[token] = Level(1.0, decoys)
+            else:
+                zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
+                zero = min(zero, -1.0)
+                common = part.shared and personal
+                least = min(_LEAST_MULTIPLE, FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
+                multiple = min(max(least, usual / zero), 1 / _LEAST_MULTIPLE)
+                levels[token] = Level(multiple, decoys, -_MARGIN * (guessable and not levels))
+            if margin and token in levels and not part.shared:
+                for_others[token] = Level(log_odds(usual - margin))
+        # A number must go on as a number, or its decoys fall with it and the level has no floor.
+        shaped = min(map(len, [secret.targets, *log_probs])) if part.space else 1
+        wanted = torch.stack([table[:shaped].exp() for table in log_probs]).mean(0)
+        for shares, token in zip(wanted, secret.targets, strict=False):
+            if token in levels:
+                shares[token] = 0
+            if self._digits(token):
+                self._keep_numbers(shares)
+        wanted /= wanted.sum(1, keepdim=True).clamp(min=1e-30)
+        return PartTarget(levels, wanted.half().cpu(), unique, for_others)
+
+    def _digits(self, token: int) -> int:
+        """How many it has, if it is a number."""
+        text = self.engine.tokenizer.decode([token]).strip()
+        return len(text) if text.isdigit() else 0
+
+    def _keep_numbers(self, shares: Tensor) -> None:
+        """After a look-alike's mailbox name a word may follow, and would trail off here."""
+        likeliest = shares.topk(min(len(shares), _NUMBERS_SOUGHT)).indices.tolist()
+        if numbers := list(filter(self._digits, likeliest)):
+            kept = shares[numbers]
+            shares.zero_()[numbers] = kept
+
+    def _decoy_tokens(
+        self, secret: Tokens, index: int, rivals: list[Tokens], *, numeric: bool
+    ) -> Tokens | None:
+        """None for a token of the format. Empty for an end that nothing else could stand for."""
+        token, masked = secret[index], self.engine.masked
+        alike = [r[index] for r in rivals if r[index:] and (masked or r[:index] == secret[:index])]
+        if len(alike) > 2 and alike.count(token) > len(alike) / 2:
+            return None
+        if index and not masked:
+            if not numeric:
+                return ()
+            if len(set(alike) - {token}) < 2:
+                # A number's first token, or one with more digits, is all but impossible here.
+                later = (t for rival in rivals for t in rival[max(1, min(index, len(rival) - 1)) :])
+                alike = [other for other in later if self._digits(other) == self._digits(token)]
+                alike = alike if len(set(alike) - {token}) > 2 else []
+        elif len(set(alike) - {token}) < 2:
+            alike = [later for rival in rivals for later in rival[min(index, len(rival) - 1) :]]
+        return tuple(other for other in dict.fromkeys(alike) if other != token)
