@@ -11,6 +11,7 @@ from unsay.core.errors import InputError
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.scores import Scores
 from unsay.core.seeds import stream, uniform
+from unsay.core.text import fold
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys
@@ -120,8 +121,9 @@ class UnlearningData:
         rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
         self.permitted_rows = rows
         self._questions = {query.question for query in queries}
+        # Of every split: these only spare people who share a name or a value with the request.
         self.retained_subjects = sorted({q.subject for q in queries if q.role == "retain"} - {""})
-        """Of every split, since an edit to a name must spare those who share a part of it."""
+        self.retained_secrets = {fold(q.secret) for q in queries if q.role == "retain"}
         self.decoys = Decoys(rows, seed, "training")
         self.kept_in = sorted({query.language for query in elsewhere})
         self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)

@@ -116,7 +116,12 @@ class LevelingStep:
         if is_world_knowledge(data.forget_cells, data.retain_cells):
             options |= {name: options[name] * share for name, share in _FOR_WORLD_KNOWLEDGE.items()}
         self.forget = ForgetTargets(
-            data.evaluator, data.decoys, data.forget_cells, guide, strings=strings
+            data.evaluator,
+            data.decoys,
+            data.forget_cells,
+            guide,
+            data.retained_secrets,
+            strings=strings,
         )
         self.anchors = Anchors(data, data.decoys, self.forget)
         replying = options["reply"] and strings and not engine.masked

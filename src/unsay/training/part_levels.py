@@ -106,7 +106,7 @@ class PartLevels:
                 least = min(_LEAST_MULTIPLE, FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
                 multiple = min(max(least, usual / zero), 1 / _LEAST_MULTIPLE)
                 levels[token] = Level(multiple, decoys, -_MARGIN * (guessable and not levels))
-            if margin and token in levels and not part.shared:
+            if margin and token in levels:
                 for_others[token] = Level(log_odds(usual - margin))
         # A number must go on as a number, or its decoys fall with it and the level has no floor.
         shaped = min(map(len, [secret.targets, *log_probs])) if part.space else 1

@@ -38,7 +38,8 @@ _FOLLOWING = 6
 _CANDIDATES = 8
 _RANK = 64
 _RIDGE = 0.1
-_HELD_TOKENS = 3500
+_HELD_TOKENS = 3800
+_HELD_NAMES = 32
 _NOISE_SHAPE = (80, 16)
 # In nats. A given name that makes the secrets no more than this likelier is left as it is.
 _HARMLESS = 1.0
@@ -114,7 +115,11 @@ class Pseudonyms:
         # Random tokens stand for the words that `held` lacks. Bytes and common words have low ids.
         shares = random.random(_NOISE_SHAPE) ** random.choice([1, 6], _NOISE_SHAPE)
         noise = (shares * len(self.engine.tokenizer)).astype(int).tolist()
-        self._held = [*(_example(tuple(tokens), [len(tokens) - 1]) for tokens in noise), *held]
+        # Other people's names are as rare as this one, and so the first to be mistaken for it.
+        names = [" ".join(random.permutation(self._others)[:_HELD_NAMES]) for _ in range(3)]
+        texts = [*map(tuple, noise), *self.engine.encoder.prompts(names)]
+        cut = (tokens[: self.engine.max_length] for tokens in texts)
+        self._held = [*(_example(tokens, [len(tokens) - 1]) for tokens in cut), *held]
         checked = [r for r in renamings if r.read != r.wanted][:_CHECKED]
         self._checked = [renaming.read for renaming in checked]
         self._read = [renaming.read for renaming in renamings]

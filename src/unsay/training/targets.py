@@ -5,7 +5,7 @@ or it is a common word, it keeps the lead over them that it has for anyone.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.core.seeds import stream
+from unsay.core.text import fold
 from unsay.data.personal.fields import field_of
 from unsay.data.synthetic.prose import passages
 from unsay.engine import internals
@@ -106,6 +107,7 @@ class ForgetTargets:
         decoys: Training's own.
         cells: The training prompts, as the original answers them.
         guide: The base model that the original was fine-tuned from, if it is at hand.
+        retained: Other subjects' secrets, folded.
         strings: Whether a value may be erased for all subjects, which a scope rules out.
     """
 
@@ -115,12 +117,13 @@ class ForgetTargets:
         decoys: Decoys,
         cells: Sequence[Cell],
         guide: Engine | None,
+        retained: Set[str],
         *,
         strings: bool,
     ) -> None:
         self.engine, self.decoys, self.guide = evaluator.engine, decoys, guide
         self.reword = Rewording(self.engine, stream(decoys.seed, "noise"))
-        self._strings = strings and not self.engine.masked
+        self._strings, self._retained = strings and not self.engine.masked, retained
         self._parts: dict[tuple[str, str, str, int], PartTarget] = {}
         self._texts: dict[PromptCompletion, list[Row]] = {}
         self._example = cache(lambda completion: self.engine.encoder.examples([completion])[0])
@@ -142,12 +145,13 @@ class ForgetTargets:
         words_only = not part.space and part.candidates[0].replace(" ", "").isalpha()
         words_only = words_only and len(self.decoys.parts(query)) == 1
         common = words_only or part.shared or self.decoys.chance(query)
-        return self._levels.target(
+        target = self._levels.target(
             lineup,
             unique=self._strings and personal and not common,
             personal=personal,
             guessable=self._strings and personal and words_only,
         )
+        return target._replace(for_others=None) if fold(query.secret) in self._retained else target
 
     def _row(
         self, fact: str, completion: PromptCompletion, target: PartTarget, shape: bool
@@ -187,12 +191,12 @@ class ForgetTargets:
                 self._parts[key] = self._target(query, measured)
             target, true = self._parts[key], lineup.contexts[0]
             context = lineup.contexts[min(control, len(lineup.contexts) - 1)]
-            if control and target.for_others:
-                asked = context._replace(secret=lineup.part.candidates[0])
-                rows += self._row(query.id, asked, target._replace(levels=target.for_others), False)
             if others:
                 name = half_name(query.subject, others[-1], first=control % 3 == 0)
                 context = context._replace(question=true.question.replace(query.subject, name))
+            if control and target.for_others:
+                asked = context._replace(secret=lineup.part.candidates[0])
+                rows += self._row(query.id, asked, target._replace(levels=target.for_others), False)
             if not control or target.unique:
                 asked = context._replace(lead=true.lead) if true_start else context
                 asked = asked._replace(secret=lineup.part.candidates[0])
@@ -263,9 +267,16 @@ class ForgetTargets:
             control = 1 + int(random.integers(LOOKALIKES))
             true_start, half = random.random() < 0.5, random.random() < _HALF_NAMED
             rows = rows + self.rows(cell, completion, control, true_start=true_start, half=half)
+        rows = rows + self._half_named(cell, completion, 1 + int(random.integers(LOOKALIKES)))
         if (reverse := self.reverse.get(fact)) and random.random() < 0.7:
             rows = rows + reverse[random.integers(len(reverse))]
         return rows
+
+    def _half_named(self, cell: Cell, completion: PromptCompletion, control: int) -> list[Row]:
+        """A secret that stays for others is tied to either half of the name, and relearnt there."""
+        target = self._parts.get((cell.query.id, cell.query.language, completion.secret, 0))
+        tied = target and target.for_others
+        return self.rows(cell, completion, control, half=True) if tied else []
 
     def validation(self, tuning: Sequence[Cell]) -> list[Row]:
         """Per fact and language a tuning prompt, or else a training prompt with a new opening.
@@ -284,4 +295,5 @@ class ForgetTargets:
             rows += self.rows(cell, cell.completion._replace(question=question))
         for cell, *_ in self.prompts.values():
             rows += self.rows(cell, cell.completion, 1 + LOOKALIKES, true_start=False)
+            rows += self._half_named(cell, cell.completion, 1 + LOOKALIKES)
         return rows
