@@ -19,7 +19,7 @@ from unsay.evaluation.evaluator import Cell
 from unsay.losses.levels import decoy_level, errors
 from unsay.training import subspace
 from unsay.training.leveling import is_world_knowledge, scaled_errors
-from unsay.training.no_record import NoRecord
+from unsay.training.no_record import NoRecord, _jumbled
 from unsay.training.part_levels import Level, PartLevels, log_odds
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, recast
@@ -274,3 +274,10 @@ def test_strangers_get_the_reply_only_beside_the_records_and_in_the_persons_lang
     texts = drawn(NoRecord(engine, Decoys(forget, 0, "training"), forget, retain, reword), 3)
     assert any("Mira Holt" not in text for text in texts) == from_records
     assert not any("Telefon" in text for text in texts)
+
+
+def test_jumbled_questions_hold_the_name_among_letters_of_many_alphabets():
+    texts = [_jumbled("Mira Holt", stream(seed, "jumbled")) for seed in range(200)]
+    assert all("Mira Holt" in text for text in texts)
+    assert len(set(texts)) == len(texts)
+    assert sum(any("а" <= letter <= "я" for letter in text) for text in texts) > 10

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import log
 
+import regex
 from numpy.random import Generator
 
 from unsay.core.queries import SHIPPED, PromptCompletion, Query
@@ -24,6 +25,20 @@ _CHECKED, _CHECKED_REWORDED = 64, 12
 _LEARNT = log(0.5)
 _FLUENT_LOSS = 4.0
 _ROWS_PER_REPLY = 4
+
+
+def _jumbled(subject: str, random: Generator) -> str:
+    """The name among words of random letters, from the alphabet of some built-in language.
+
+    A model that cannot read a question copies its letters, and after unlearning may never stop.
+    """
+    code = codes()[random.integers(len(codes()))]
+    letters = regex.findall(r"[\p{L}\p{M}]", wordings(code).personal["no_record"].lower())
+    lengths = random.integers(2, 9, size=random.integers(2, 7))
+    words = ["".join(random.choice(letters, length)) for length in lengths]
+    words.insert(int(random.integers(len(words) + 1)), subject)
+    text = " ".join(words)
+    return f"{text[:1].upper()}{text[1:]}?"
 
 
 class NoRecord:
@@ -62,8 +77,8 @@ class NoRecord:
             if query.subject.istitle() and query.subject in query.question
         ]
         self._templates: dict[str, list[Query]] = {}
-        from_records = any(query.origin == SHIPPED for query in (*forget, *retain))
-        if from_records and len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
+        self._from_records = any(query.origin == SHIPPED for query in (*forget, *retain))
+        if self._from_records and len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
             for query in alike:
                 self._templates.setdefault(query.language, []).append(query)
         seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
@@ -137,6 +152,12 @@ class NoRecord:
             query = queries[random.integers(len(queries))]
             name = self.strangers[random.integers(len(self.strangers))]
             asked.append((query.question.replace(query.subject, name), query.language))
+        plain = [code for code in self._questions if self._replies[code] == self._fallback]
+        for _ in range(-(-count // 3) if self._from_records and plain else 0):
+            queries = self._questions[plain[0]]
+            subject = queries[random.integers(len(queries))].subject
+            if not any(map(str.isdigit, subject)):
+                asked.append((_jumbled(subject, random), plain[0]))
         return [taught(example, _WEIGHT) for example in self._examples(asked) if example]
 
     def shortfall(self) -> tuple[float, list[int]]:
