@@ -100,7 +100,7 @@ class Pseudonyms:
     ) -> None:
         self.data, self.engine, self.strangers, self.reword = data, data.engine, strangers, reword
         self._others = data.retained_subjects
-        self.weights = weights
+        self.weights, self.applied = weights, False
         deepest = min(_MOST_LAYERS, self.engine.config.num_hidden_layers // 2)
         matrices = internals.output_matrices(self.engine, weights)
         self._layers = [(layer, name) for layer, name in matrices if layer <= deepest]
@@ -145,6 +145,7 @@ class Pseudonyms:
         """Edit the weights, unless that does not work in this model or harms other people."""
         if edited := self._edit():
             assign({name: self.weights[name] for name in edited}, edited)
+            self.applied = True
         else:
             self._checked = []
 

@@ -280,6 +280,11 @@ class _Unlearner:
         line["distance"], usable, stalled = stepper.validate(
             retained, last_pass=not self.awaits_repair
         )
+        if stepper.pseudonyms.applied:
+            self.run.note(
+                "The model now reads each erased person's name as a stranger's, so all else that "
+                "it knew under that name goes too; --options pseudonym=false avoids that."
+            )
         line["arrived"] = len(stepper.state.arrived)
         if line["arrived"] < len(stepper.facts):
             return "point where nothing improved" if stalled else None
