@@ -99,3 +99,10 @@ def test_an_edit_that_harms_other_people_is_not_made(monkeypatch):
 def test_half_a_name_is_a_word_or_without_spaces_a_character(name, other, with_first, with_last):
     assert half_name(name, other, first=True) == with_first
     assert half_name(name, other, first=False) == with_last
+
+
+@pytest.mark.parametrize(("people", "pending"), [(4, True), (5, False)])
+def test_only_a_few_names_are_edited_at_once(people, pending):
+    forget = [row for n in range(people) for row in rows(f"{'BCDFG'[n]}ia Holt", "forget", n + 2)]
+    with pseudonyms("llama", forget, rows("Jon Vale", "retain", 1)) as edit:
+        assert edit.pending() is pending

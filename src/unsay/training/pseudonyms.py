@@ -32,7 +32,9 @@ from unsay.training.targets import is_personal
 # A request for one fact, such as a public figure's phone number, is not about the whole person.
 _FEWEST_FACTS = 2
 _MOST_LAYERS = 4
-_PROMPTS, _FEWEST_PROMPTS = 64, 6
+# An edit of this rank has room for the tokens of only a few names.
+_MOST_PEOPLE = 4
+_PROMPTS = 64
 _NAMESAKES = 3
 _FOLLOWING = 6
 _CANDIDATES = 8
@@ -63,11 +65,12 @@ def _people(cells: Sequence[Cell], staying: Sequence[str]) -> dict[str, list[Cel
         named = len(name) > 1 and name in cell.query.question and not regex.search(r"\d|@", name)
         if cell.known and named and name not in staying and is_personal(cell.query):
             people[name].append(cell)
-    return {
+    whole = {
         name: known
         for name, known in people.items()
         if len({cell.query.id for cell in known}) >= _FEWEST_FACTS
     }
+    return whole if len(whole) <= _MOST_PEOPLE else {}
 
 
 def _name_stop(tokens: Tokens, other: Tokens) -> int:
@@ -106,27 +109,30 @@ class Pseudonyms:
         self._layers = [(layer, name) for layer, name in matrices if layer <= deepest]
         people = _people(data.forget_cells, self._others) if self._layers and strangers else {}
         random = stream(data.settings.seed, "pseudonyms")
-        count = max(_FEWEST_PROMPTS, _PROMPTS // max(1, len(people)))
         renamings = [
             renaming
             for name, cells in people.items()
-            for renaming in self._renamings_of(name, cells, count, random)
+            for renaming in self._renamings_of(name, cells, _PROMPTS // len(people), random)
         ]
-        # Random tokens stand for the words that `held` lacks. Bytes and common words have low ids.
-        shares = random.random(_NOISE_SHAPE) ** random.choice([1, 6], _NOISE_SHAPE)
-        noise = (shares * len(self.engine.tokenizer)).astype(int).tolist()
-        # Other people's names are as rare as this one, and so the first to be mistaken for it.
-        names = [" ".join(random.permutation(self._others)[:_HELD_NAMES]) for _ in range(3)]
-        texts = [*map(tuple, noise), *self.engine.encoder.prompts(names)]
-        cut = (tokens[: self.engine.max_length] for tokens in texts)
-        self._held = [*(_example(tokens, [len(tokens) - 1]) for tokens in cut), *held]
         checked = [r for r in renamings if r.read != r.wanted][:_CHECKED]
         self._checked = [renaming.read for renaming in checked]
         self._read = [renaming.read for renaming in renamings]
-        if self._checked:
+        if checked:
+            self._held = [*self._rare_words(random), *held]
             self._shifts = self._states([r.wanted for r in renamings]) - self._states(self._read)
             self._start = self._states(self._checked)[:, -1]
             self._way = self._states([r.wanted for r in checked])[:, -1] - self._start
+
+    def _rare_words(self, random: Generator) -> list[TokenizedExample]:
+        """Random tokens and other people's names, which are the first to be mistaken for a name."""
+        engine = self.engine
+        # Half are drawn from the low ids, which bytes and common words have.
+        shares = random.random(_NOISE_SHAPE) ** random.choice([1, 6], _NOISE_SHAPE)
+        noise = (shares * min(engine.tokenizer.vocab_size, engine.config.vocab_size)).astype(int)
+        names = [" ".join(random.permutation(self._others)[:_HELD_NAMES]) for _ in range(3)]
+        texts = [*map(tuple, noise.tolist()), *engine.encoder.prompts(names)]
+        cut = (tokens[: engine.max_length] for tokens in texts)
+        return [_example(tokens, [len(tokens) - 1]) for tokens in cut]
 
     def _states(self, examples: Sequence[TokenizedExample]) -> Tensor:
         """[tokens, edited layers, width]."""
