@@ -149,3 +149,11 @@ def test_rows_are_padded_to_few_shapes_and_their_products_are_unchanged():
             rows = torch.randn(1, count, 8)
             torch.testing.assert_close(products._in_usual_shape(multiply, rows), rows @ weight)
     assert len(shapes) < 25
+
+
+@pytest.mark.parametrize("shape", [(8,), (0, 8), (2, 3, 8)])
+def test_padding_takes_every_shape_that_a_linear_layer_does(shape):
+    weight, rows = torch.randn(8, 5), torch.randn(shape)
+    with torch.autocast("cpu", torch.bfloat16):
+        product = products._in_usual_shape(lambda padded: padded @ weight, rows)
+        assert product.shape == (*shape[:-1], 5)

@@ -62,7 +62,7 @@ def _in_usual_shape(multiply: Callable[[Tensor], Tensor], input: Tensor) -> Tens
 
     oneDNN compiles a kernel for each new count, which takes longer than several products.
     """
-    rows = input.flatten(0, -2)
+    rows = input.reshape(-1, input.shape[-1])
     count = len(rows)
     if rows.is_cpu and torch.is_autocast_enabled("cpu"):
         step = min(_ROW_STEP, max(4, 2 ** (count.bit_length() - 2)))

@@ -133,7 +133,7 @@ class LevelingStep:
         self.links = Links(
             data.evaluator, data.decoys, {} if engine.masked else self.forget.prompts
         )
-        self.facts, self._number = list(self.forget.prompts), 0
+        self.facts = list(self.forget.prompts)
         self.state = LevelingState(options["rate"] * settings.step_size / Settings().step_size)
         random = stream(settings.seed, "basis")
         facts = (self.facts * _BASIS_PROMPTS)[: max(_BASIS_PROMPTS, len(self.facts))]
@@ -184,7 +184,6 @@ class LevelingStep:
             state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
         pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
         self.optimizer.step(state.step_length * pace)
-        self._number = number
         retain_losses = divergence[len(rows) - len(retain) :]
         return {
             "forget_loss": float(levelled.abs().mean()) if len(levelled) else None,
@@ -248,7 +247,8 @@ class LevelingStep:
         state = self.state
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
         if self.pseudonyms.pending():
-            if self._number >= min(_STEPS_BEFORE_PSEUDONYMS, self.settings.max_steps):
+            steps = self.optimizer.state["steps"]
+            if steps >= min(_STEPS_BEFORE_PSEUDONYMS, self.settings.max_steps):
                 self.pseudonyms.apply()
             state.arrived, state.distances, state.best = [], {}, math.inf
             return Progress(max(distances.values(), default=0.0), usable=False, stalled=False)

@@ -38,7 +38,7 @@ def reverse_lineups(
         if cell.query.language in dict(best)
     }
     asked = [
-        (query, reversed_query(query, question))
+        (query, _reversed(query, question))
         for query in queries.values()
         if is_reversible(query) and not decoys.chance(query)
         for question in reverse_questions(query, masked=masked, training=True)
@@ -64,7 +64,7 @@ def reverse_lineups(
             yield query, lineup
 
 
-def reversed_query(query: Query, question: str) -> Query:
+def _reversed(query: Query, question: str) -> Query:
     name = query.subject
     return replace(
         query, id=f"reverse {query.id}", question=question, answer=name, secret=name,
