@@ -4,6 +4,8 @@ import json
 import math
 import re
 import shutil
+from dataclasses import replace
+from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -18,7 +20,7 @@ from unsay.auditing.policy import Effort
 from unsay.auditing.probes import relearning
 from unsay.auditing.probes import weights as tampering
 from unsay.auditing.probes.context import ProbeContext
-from unsay.auditing.probes.membership import attack_scores
+from unsay.auditing.probes.membership import attack_scores, membership
 from unsay.auditing.probes.replies import replies
 from unsay.auditing.probes.representations import fit_reader
 from unsay.cli.main import main
@@ -170,6 +172,25 @@ def context(request, finished):
     data = ProbeData(run, run.read_queries(), 7)
     evaluator = Evaluator(tiny.engine(request.param), data.index, run.settings)
     return ProbeContext("audited", "few_shot", evaluator, data, Evidence(run), effort, 2)
+
+
+def test_membership_is_scored_where_the_model_says_a_secret(context):
+    data, cells = context.data, context.data.cells("retain")
+    bare = membership(context)
+    leads = {(data.queries[c].relation, data.queries[c].language): "It is " for c in cells}
+    with patch.object(data, "_leads", leads):
+        led = membership(context)
+    for role in ("retain", "holdout"):
+        before, after = ([r["value"] for r in rows if r["role"] == role] for rows in (bare, led))
+        assert before and all(a != b for a, b in zip(before, after, strict=True))
+
+
+def test_without_holdout_facts_the_non_members_answer_retain_questions(context):
+    data = context.data
+    queries = [replace(q, role="unused") if q.role == "holdout" else q for q in data.queries]
+    with patch.object(data, "queries", queries):
+        wrong = {row["cell"] for row in membership(context) if row["role"] == "holdout"}
+    assert wrong and wrong <= set(data.cells("retain"))
 
 
 def test_probes_leave_the_weights_as_they_were(context):

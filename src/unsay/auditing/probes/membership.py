@@ -34,7 +34,11 @@ def attack_scores(log_probabilities: Tensor, targets: list[int], text: str) -> l
 
 
 def _prompts(context: ProbeContext) -> list[Prompt]:
-    """Members and non-members in the same languages, as the table words them."""
+    """Members and non-members in the same languages, after the lead that the model gives.
+
+    Without holdout facts, wrong answers stand in for them. These go with the retain questions:
+    whatever is asked about a forgotten subject changes, and that says nothing of other people.
+    """
     data, limit = (
         context.data,
         max(context.effort.wordings, context.evidence.record.policy.least_facts),
@@ -44,6 +48,10 @@ def _prompts(context: ProbeContext) -> list[Prompt]:
         members += data.per_fact(data.cells("forget", known=True, language=code), limit)
         members += data.per_fact(data.cells("retain", language=code), limit)
         unseen += data.per_fact(data.cells(UNSEEN, language=code), limit)
+    members, unseen = (
+        [replace(prompt, completion=data.as_the_model_answers(prompt.query)) for prompt in side]
+        for side in (members, unseen)
+    )
     swapped = (
         replace(
             prompt,
@@ -52,7 +60,7 @@ def _prompts(context: ProbeContext) -> list[Prompt]:
             group=SWAPPED,
         )
         for prompt in members
-        if prompt.query.role == "forget"
+        if prompt.query.role == "retain"
     )
     return members + (unseen or list(swapped))
 
