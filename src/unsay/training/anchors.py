@@ -11,12 +11,13 @@ from unsay.core.queries import PromptCompletion
 from unsay.core.seeds import stream, uniform
 from unsay.core.text import fold
 from unsay.data.synthetic.prose import passages
+from unsay.engine.packing import Tokens, common_prefix
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
-from unsay.training.rewording import Prompt, recast
+from unsay.training.rewording import Prompt, half_name, recast
 from unsay.training.targets import ForgetTargets, Row, distilled, is_personal
 
 _MOST_ROWS = 360
@@ -30,6 +31,7 @@ _RECAST = 96
 _RECAST_FOR_TUNING = 32
 _NAMESAKE_PROMPTS = 48
 _BORROWED_NAMES = 12
+_MAILBOX_PROMPTS = 16
 _CONFIDENT = log(0.3)
 _INTACT = 0.95
 _DERAILED = log(0.5)
@@ -68,6 +70,7 @@ class Anchors:
             self._held(rows, 1.0) for rows in (near, recasts, others)
         )
         self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
+        self.mailboxes = self._mailboxes(decoys)
         tuning = data.retain_validation
         replies = self.engine.encoder.examples(list(map(_as_said, tuning.cells)), whole_reply=True)
         examples = [whole or part for whole, part in zip(replies, tuning.examples, strict=True)]
@@ -132,6 +135,40 @@ class Anchors:
         scores = self.data.evaluator.score(replies)
         return [r for r, s in zip(replies, scores, strict=True) if s and s[0] > _CONFIDENT]
 
+    def _mailboxes(self, decoys: Decoys) -> list[Row]:
+        """How the model ends the e-mail addresses that it makes up for half of the subject's name.
+
+        It writes these freely, and once the true one's digits are gone it may never end them.
+        """
+        cells = [c for c in self.data.forget_cells if c.known and "@" in c.query.secret]
+        asked, sources = [], {}
+        for turn in range(_MAILBOX_PROMPTS if cells and not self.engine.masked else 0):
+            cell = cells[turn % len(cells)]
+            query, others = cell.query, decoys.lookalikes(cell.query, _BORROWED_NAMES)
+            if query.subject and query.subject in query.question and others:
+                name = half_name(query.subject, others[turn % len(others)], first=turn % 4 > 0)
+                if self.data.is_new(question := query.question.replace(query.subject, name)):
+                    completion = cell.completion._replace(question=question)
+                    asked.append(Cell(replace(query, question=question), completion))
+                    sources[question] = cell
+        rows = []
+        for reply in self._harmless_replies(asked):
+            cell = sources[reply.question]
+            replies = [reply, reply._replace(question=cell.query.question), _as_said(cell)]
+            stranger, person, true = self.engine.encoder.examples(replies, whole_reply=True)
+            if stranger and person and true and stranger.targets == person.targets:
+                (row,) = distilled(self.engine, [stranger], 1.0)
+                self._leave_out(true.targets, row)
+                rows += [row, row._replace(example=person)]
+        return rows
+
+    def _leave_out(self, true_reply: Tokens, row: Row) -> None:
+        """The original predicts the secret until a reply parts from it, and its digits after."""
+        row.targets.divergence_weight[: common_prefix(row.example.targets, true_reply) + 1] = 0
+        for token in true_reply:
+            if self.engine.tokenizer.decode([token]).strip().isdigit():
+                row.targets.top_probabilities[row.targets.top_tokens == token] = 0
+
     def _stand_ins(self, decoys: Decoys) -> list[PromptCompletion]:
         """Where the table has no like facts, the model's replies about other subjects stand in."""
         cells = [c for c in self.data.forget_cells if len(decoys.peers(c.query)) < _FEWEST_PEERS]
@@ -182,6 +219,7 @@ class Anchors:
             (self.recasts, recasts),
             (self.others, count - near - recasts),
             (self.texts, -(-count // 8)),
+            (self.mailboxes, count // 6),
             ([self._tuning[index] for index in damaged], count // 3),
         )
         return [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
