@@ -18,7 +18,8 @@ from tests.tiny import SHORT_FLAGS, SHORT_RUN
 from unsay.cli.main import main
 from unsay.core import files
 from unsay.store.run import Run
-from unsay.training import checkpoint
+from unsay.training import checkpoint, world_knowledge
+from unsay.training.data import UnlearningData
 
 
 def weights(directory):
@@ -36,6 +37,20 @@ def test_a_run_forgets_in_the_sources_and_keeps_the_rest(taught, facts, tmp_path
     assert result["training"]["stopped_at"] == "target"
     assert result["ways_back"]["trained_wordings"]["residual_access"]["value"] <= 0.1
     assert result["retained_access"]["value"] >= 0.8
+
+
+@pytest.mark.parametrize(("damage", "factor"), [(0, 2), (0.15, 1)])
+def test_world_knowledge_is_trained_past_the_target_while_that_costs_little(
+    taught, facts, tmp_path, monkeypatch, damage, factor
+):
+    monkeypatch.setattr(world_knowledge, "is_world_knowledge", lambda *_: True)
+    monkeypatch.setattr(UnlearningData, "retained_access", lambda _: 1 - damage)
+    unsay.prepare(facts, tmp_path, model=taught, sources="en", method="decoy-level", target=0.3)
+    result = unsay.unlearn(tmp_path)
+    log = [json.loads(line) for line in (tmp_path / "training.jsonl").read_text().splitlines()]
+    (reached,) = (line["step"] for line in log if line.get("at_target"))
+    assert (result["stopped_at"], result["steps"]) == ("target", factor * reached)
+    assert world_knowledge.NOTE in Run(tmp_path).record.notes
 
 
 def test_a_run_chooses_sources_and_measures_every_language(finished):

@@ -18,12 +18,13 @@ from unsay.evaluation.decoys import Decoys, Lineup, Part
 from unsay.evaluation.evaluator import Cell
 from unsay.losses.levels import decoy_level, errors
 from unsay.training import subspace
-from unsay.training.leveling import is_world_knowledge, scaled_errors
+from unsay.training.leveling import scaled_errors
 from unsay.training.no_record import NoRecord, _jumbled
 from unsay.training.part_levels import Level, PartLevels, log_odds
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, recast
 from unsay.training.targets import token_targets
+from unsay.training.world_knowledge import is_world_knowledge
 
 QUESTIONS = [
     ("phone", "eng_Latn", "Phone for Mira Holt?"),
@@ -132,7 +133,7 @@ def test_forget_prompts_are_recast_about_others_with_no_secret_and_no_row_of_the
         ("Where was Mira Holt born?", -0.7, False),
     ],
 )
-def test_only_impersonal_facts_that_are_not_memorised_get_the_gentler_update(
+def test_only_impersonal_facts_that_are_not_memorised_are_world_knowledge(
     question, log_probability, expected
 ):
     query = Query("fact", question, "Oslo", "Oslo", "eng_Latn", "eng_Latn")

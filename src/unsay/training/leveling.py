@@ -15,7 +15,6 @@ from unsay.core.scores import Scores
 from unsay.core.seeds import stream
 from unsay.engine import internals
 from unsay.engine.engine import Engine
-from unsay.evaluation.evaluator import Cell
 from unsay.losses.levels import FAIR_GUESS, TokenTargets, decoy_level, errors
 from unsay.losses.methods import Method
 from unsay.settings import Settings
@@ -42,16 +41,6 @@ _NEARER = 0.9
 _CORRECTIONS = 2
 _RETAIN_WEIGHT = 2.0
 _UNDAMAGED = 0.99
-_MEMORISED = 0.9
-# What pretraining left half sure is damaged by an update that memorised records do not feel.
-_FOR_WORLD_KNOWLEDGE = {"rate": 1 / 16, "rank": 1 / 4, "ridge": 1 / 20}
-
-
-def is_world_knowledge(forget: Sequence[Cell], retain: Sequence[Cell]) -> bool:
-    """Whether the facts are neither personal data nor texts, and their like is not memorised."""
-    if not retain or any(is_personal(c.query) or c.query.from_document for c in forget):
-        return False
-    return sum(cell.access or 0 for cell in retain) / len(retain) < _MEMORISED
 
 
 def scaled_errors(scores: Scores, targets: TokenTargets) -> Tensor:
@@ -112,9 +101,7 @@ class LevelingStep:
     ) -> None:
         self.engine, self.data, self.weights, self.settings = engine, data, weights, settings
         self.method = method
-        options, strings = dict(method.options), not settings.scope
-        if is_world_knowledge(data.forget_cells, data.retain_cells):
-            options |= {name: options[name] * share for name, share in _FOR_WORLD_KNOWLEDGE.items()}
+        options, strings = method.options, not settings.scope
         self.forget = ForgetTargets(
             data.evaluator,
             data.decoys,

@@ -132,8 +132,13 @@ class GradientProjector:
     """
 
     def __init__(
-        self, engine: Engine, weights: Mapping[str, Parameter], retain: Sequence[TokenizedExample]
+        self,
+        engine: Engine,
+        weights: Mapping[str, Parameter],
+        retain: Sequence[TokenizedExample],
+        ranks: tuple[int, int] | None = None,
     ) -> None:
+        self._input_rank, self._output_rank = ranks or (INPUT_RANK, OUTPUT_GRAD_RANK)
         self.weights = weights
         self._experts = internals.expert_weights(engine, weights)
         self._transposed = internals.linear_weights(
@@ -151,8 +156,8 @@ class GradientProjector:
             vectors, device = torch.cat(inputs.pop(name)[0]), weights[name].device
             # Neighbours, such as the two halves of a gated block, often read the same input.
             if not vectors.equal(previous):
-                previous, input_space = vectors, _Subspace(vectors, INPUT_RANK, device)
-            output_space = _Subspace(torch.cat(grads.pop(name)[0]), OUTPUT_GRAD_RANK, device)
+                previous, input_space = vectors, _Subspace(vectors, self._input_rank, device)
+            output_space = _Subspace(torch.cat(grads.pop(name)[0]), self._output_rank, device)
             self._subspaces[name] = [(input_space, output_space)]
         self.notes: list[str] = []
         unseen = weights.keys() - self._subspaces.keys() - self._transposed.keys()
@@ -170,8 +175,8 @@ class GradientProjector:
         stack, weight = self._experts[name], self.weights[name]
         (reads, writes), count, last = stack.sides, len(stack.matrices(weight)), stack.is_last
         build = partial(_expert_subspaces, count=count, device=weight.device)
-        columns = build(inputs if reads else {}, rank=INPUT_RANK, shared=not last)
-        rows = build(grads if writes else {}, rank=OUTPUT_GRAD_RANK, shared=last)
+        columns = build(inputs if reads else {}, rank=self._input_rank, shared=not last)
+        rows = build(grads if writes else {}, rank=self._output_rank, shared=last)
         return list(zip(columns, rows, strict=True))
 
     @torch.no_grad()

@@ -24,6 +24,7 @@ from unsay.losses.base import needs_of
 from unsay.losses.methods import Method, method_for
 from unsay.settings import Settings
 from unsay.store.run import Run
+from unsay.training import world_knowledge
 from unsay.training.checkpoint import Checkpoint
 from unsay.training.data import Baseline, UnlearningData
 from unsay.training.gradients import needs_original
@@ -75,6 +76,9 @@ def new_stepper(
     original: OriginalWeights,
 ) -> Stepper:
     """What takes the method's steps. Made while the weights are the original's."""
+    if method.optimizer == "subspace" and not settings.base:
+        suppressed = world_knowledge.is_world_knowledge(data.forget_cells, data.retain_cells)
+        method = world_knowledge.SUPPRESSION if suppressed else method
     if method.optimizer != "subspace":
         return UnlearningStep(engine, data, weights, method, settings, original)
     guide = None
@@ -137,7 +141,6 @@ class _Unlearner:
         self.run, self.settings = run, run.settings
         self.engine, self.queries, self.weights = engine, queries, weights
         self.method = method_for(self.settings)
-        self.levels = self.method.optimizer == "subspace"
         self.checkpoint = Checkpoint(run.private / "checkpoint.pt", weights)
         first = {"step": 0, "residual_access": 1.0, "retained_access": 1.0}
         self.state = _State(snapshot(weights), [first])
@@ -185,12 +188,20 @@ class _Unlearner:
         } | {f"tuning_{name}": last[name] for name in ("residual_access", "retained_access")}
 
     @property
+    def levels(self) -> bool:
+        return isinstance(self.stepper, LevelingStep)
+
+    @property
+    def suppresses(self) -> bool:
+        return self.stepper.method is world_knowledge.SUPPRESSION
+
+    @property
     def awaits_repair(self) -> bool:
         return bool(self.settings.repair) and not (self.state.added or self.state.inspected)
 
     def _left_elsewhere(self, sources: Sequence[str]) -> dict[str, float]:
         baseline: Baseline | None = None
-        if self.levels and self.run.done("before"):
+        if self.method.optimizer == "subspace" and self.run.done("before"):
             known = known_cells(self.run, self.queries)
 
             def baseline(queries: Sequence[Query]) -> list[Cell]:
@@ -205,13 +216,15 @@ class _Unlearner:
         with self.original():
             self.data = data = UnlearningData(self.engine, self.queries, sources, self.settings)
             method = self.method
-            if self.levels and self.state.added:  # Names were edited in the first pass.
+            if self.state.added and "pseudonym" in method.options:  # The first pass edited names.
                 method = replace(method, options={**method.options, "pseudonym": False})
             self.stepper = new_stepper(
                 self.engine, data, self.weights, method, self.settings, self.original
             )
         if isinstance(self.stepper.optimizer, ProjectedDescent):
             self.run.note(*self.stepper.optimizer.projector.notes)
+        if self.suppresses:
+            self.run.note(world_knowledge.NOTE)
         if not data.knows_sources:
             self.run.note("The model knew none of the forget facts in the source languages.")
         if not data.retain_validation.cells:
@@ -253,6 +266,8 @@ class _Unlearner:
             )
             return None
         retained = self.data.retained_access()
+        if reached := self._step_of_target():
+            return self._past_target(line, retained, last=step >= 2 * reached)
         if retained is not None and not retained >= self.settings.utility_floor:
             # Go back, and go on in shorter steps, which lands close to the floor and never below.
             assign(self.weights, state.safe_weights)
@@ -272,7 +287,28 @@ class _Unlearner:
         if self.method.single_step:
             return "only step"
         at_target = residual <= target and worst_fact <= _WORST_FACT_OVER_TARGET * target
-        return "target" if at_target and self._stopped_leaking(self.stepper.state) else None
+        if not (at_target and self._stopped_leaking(self.stepper.state)):
+            return None
+        if self.suppresses and not self.settings.scope and step < self.settings.max_steps:
+            state.log[-1]["at_target"] = True
+            return None
+        return "target"
+
+    def _step_of_target(self) -> int | None:
+        """Counted within this pass, if training went on after it."""
+        lines = enumerate(self.state.log[self.state.start + 1 :], 1)
+        return next((step for step, line in lines if line.get("at_target")), None)
+
+    def _past_target(self, line: dict[str, Any], retained: float | None, last: bool) -> str | None:
+        """Other languages fall later than the sources. That is worth half of the damage allowed."""
+        state, settings = self.state, self.settings
+        if retained is not None and not retained >= (1 + settings.utility_floor) / 2:
+            assign(self.weights, state.safe_weights)
+            return "target"
+        state.safe_weights = snapshot(self.weights)
+        residual, _ = self.data.forget_validation.residual(self.engine)
+        state.log.append(line | {"residual_access": residual, "retained_access": retained})
+        return "target" if last or line["step"] - state.start >= settings.max_steps else None
 
     def _arrived(self, stepper: LevelingStep, retained: float | None) -> str | None:
         """Done once every fact is at its level, no reply leaks and the damage has healed."""
