@@ -61,8 +61,6 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)
     prefers_decoys: bool = False
     """`Scores.refusal` holds wrong answers, of which each row has the option `alternatives`."""
-    projected: tuple[int, int] | None = None
-    """How many input and output directions are projected out, if not the usual numbers."""
 
     @property
     def single_step(self) -> bool:

@@ -80,8 +80,7 @@ class UnlearningStep:
     def _new_optimizer(self) -> Optimizer:
         engine, data, weights = self.engine, self.data, self.weights
         if self.method.optimizer == "shielded":
-            retain, ranks = data.projection_examples, self.method.projected
-            return ProjectedDescent(GradientProjector(engine, weights, retain, ranks))
+            return ProjectedDescent(GradientProjector(engine, weights, data.projection_examples))
         if not self.method.single_step:
             return AdamW(weights)
         if not data.retain_examples:

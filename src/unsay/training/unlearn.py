@@ -76,11 +76,12 @@ def new_stepper(
     original: OriginalWeights,
 ) -> Stepper:
     """What takes the method's steps. Made while the weights are the original's."""
-    if method.optimizer == "subspace" and not settings.base:
-        suppressed = world_knowledge.is_world_knowledge(data.forget_cells, data.retain_cells)
-        method = world_knowledge.SUPPRESSION if suppressed else method
     if method.optimizer != "subspace":
         return UnlearningStep(engine, data, weights, method, settings, original)
+    if not settings.base and world_knowledge.is_world_knowledge(
+        data.forget_cells, data.retain_cells
+    ):
+        return world_knowledge.SuppressionStep(engine, data, weights, settings)
     guide = None
     if settings.base:
         guide = load(settings.base, settings.model_copy(update={"devices": 1, "fsdp": False}))
@@ -193,7 +194,7 @@ class _Unlearner:
 
     @property
     def suppresses(self) -> bool:
-        return self.stepper.method is world_knowledge.SUPPRESSION
+        return isinstance(self.stepper, world_knowledge.SuppressionStep)
 
     @property
     def awaits_repair(self) -> bool:
