@@ -136,9 +136,9 @@ class GradientProjector:
         engine: Engine,
         weights: Mapping[str, Parameter],
         retain: Sequence[TokenizedExample],
-        ranks: tuple[int, int] | None = None,
+        ranks: tuple[int, int] = (INPUT_RANK, OUTPUT_GRAD_RANK),
     ) -> None:
-        self._input_rank, self._output_rank = ranks or (INPUT_RANK, OUTPUT_GRAD_RANK)
+        self._input_rank, self._output_rank = ranks
         self.weights = weights
         self._experts = internals.expert_weights(engine, weights)
         self._transposed = internals.linear_weights(

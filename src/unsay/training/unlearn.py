@@ -217,7 +217,7 @@ class _Unlearner:
         with self.original():
             self.data = data = UnlearningData(self.engine, self.queries, sources, self.settings)
             method = self.method
-            if self.state.added and "pseudonym" in method.options:  # The first pass edited names.
+            if self.state.added and method.optimizer == "subspace":  # The first pass edited names.
                 method = replace(method, options={**method.options, "pseudonym": False})
             self.stepper = new_stepper(
                 self.engine, data, self.weights, method, self.settings, self.original
