@@ -3,9 +3,11 @@
 from tests import tiny
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.seeds import stream
+from unsay.engine.engine import Reply
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
+from unsay.training.replay import sampled_texts
 from unsay.training.targets import ForgetTargets
 
 NAME, MADE_UP = "Mira Holt", "mira.vale35@example.org"
@@ -43,3 +45,25 @@ def test_a_made_up_address_is_held_to_its_end_but_never_towards_the_true_one(mon
         assert taught and {"7", "1"}.isdisjoint(decode([token]) for token in taught)
     drawn = anchors.draw(12, [], stream(0, "step"))
     assert any(row is mailbox for row in drawn for mailbox in anchors.mailboxes)
+
+
+def test_a_reply_with_a_token_of_the_name_is_held_first():
+    others = [email(f"{letter}on Vale", f"{letter}@a.org", "retain") for letter in "BCDFJKLNP"]
+    rows = [email("Zü Hü", "z71@example.org", "forget"), *others]
+    rows.append(email("Ton Vale", "Zed@a.org", "retain"))
+    engine = tiny.engine("llama")
+    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    targets = ForgetTargets(
+        data.evaluator, data.decoys, data.forget_cells, None, set(), strings=True
+    )
+    neighbours = Anchors(data, data.decoys, targets).neighbours
+    assert any("Zed@" in engine.tokenizer.decode(row.example.tokens) for row in neighbours)
+
+
+def test_text_that_the_model_writes_is_held_without_names_secrets_or_numbers(monkeypatch):
+    engine = tiny.engine("llama")
+    assert sampled_texts(engine, 0, set()) == sampled_texts(engine, 0, set()) != []
+    written = ["rose early", "wrote to mira71@exa", "met Mira Holt", "has Asthma", "+49 555"]
+    monkeypatch.setattr(engine, "generate", lambda _: [Reply(text, True) for text in written])
+    texts = sampled_texts(engine, 0, {NAME, "asthma"})
+    assert [text.secret for text in texts] == ["rose early", "wrote to"]

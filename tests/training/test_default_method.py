@@ -214,6 +214,15 @@ def test_a_numbers_later_token_is_levelled_only_with_tokens_of_as_many_digits():
     assert two_digits.levels[9].decoys == (5, 6, 8)
 
 
+@pytest.mark.parametrize(("secret", "lowered"), [(" 6|17", False), (" 185", True)])
+def test_a_digit_that_begins_many_numbers_keeps_its_lead(secret, lowered, monkeypatch):
+    token = Digits.TOKENS.index(secret.split("|")[0])
+    likely = torch.full((2, 30), -12.0).index_fill(1, torch.tensor([token]), -1.0)
+    monkeypatch.setattr("unsay.training.part_levels.distributions", lambda *_: [likely])
+    level = Digits().target(secret, " 127", " 60|6", " 60|41").levels[token]
+    assert -12 * level.value == pytest.approx(-12 if lowered else math.log(0.05))
+
+
 def test_what_takes_the_place_of_each_token_of_a_number_is_a_number():
     wanted = Digits().target(" 60|41", " 127", " 6|17", " 6|26", " 4|98").wanted.float()
     assert wanted[:, : len(Digits.TOKENS)].sum(1).tolist() == pytest.approx([1, 1], abs=0.01)

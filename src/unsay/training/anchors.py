@@ -1,7 +1,9 @@
 """What the default method holds in place."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from math import log
 
 from numpy.random import Generator
@@ -17,11 +19,13 @@ from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
+from unsay.training.replay import sampled_texts
 from unsay.training.rewording import Prompt, half_name, recast
 from unsay.training.targets import ForgetTargets, Row, distilled, is_personal
 
 _MOST_ROWS = 360
 _MOST_NEIGHBOURS = 120
+_ROWS_PER_TOKEN = 2
 _MOST_TEXTS = 64
 _TEXT_WEIGHT = 0.15
 _FEWEST_PEERS = 4
@@ -62,17 +66,20 @@ class Anchors:
         )
         texts = interleave(*(passages(c, "training", masked=self.engine.masked) for c in languages))
         self.retained = [query for query, _ in kept]
-        prompts = [(c.query, _as_said(c)) for c in data.forget_cells + data.tuning_cells if c.known]
+        prompts = [(c.query, as_said(c)) for c in data.forget_cells + data.tuning_cells if c.known]
         prompts += targets.reverse_prompts
         near += self._namesakes(decoys)
         recasts = recast(prompts, self.retained, _RECAST, data.is_new, random)
         self.neighbours, self.recasts, self.others = (
             self._held(rows, 1.0) for rows in (near, recasts, others)
         )
-        self.texts = self._held(texts[:_MOST_TEXTS], _TEXT_WEIGHT, whole_reply=False)
+        self._add_homographs({query.subject for query in forget})
+        avoided = {text for query in forget for text in (query.subject, query.secret) if text}
+        texts = interleave(texts[:_MOST_TEXTS], sampled_texts(self.engine, self.seed, avoided))
+        self.texts = self._held(texts, _TEXT_WEIGHT, whole_reply=False)
         self.mailboxes = self._mailboxes(decoys)
         tuning = data.retain_validation
-        replies = self.engine.encoder.examples(list(map(_as_said, tuning.cells)), whole_reply=True)
+        replies = self.engine.encoder.examples(list(map(as_said, tuning.cells)), whole_reply=True)
         examples = [whole or part for whole, part in zip(replies, tuning.examples, strict=True)]
         tuned = [cell.query for cell in tuning.cells]
         examples += self._examples(recast(prompts, tuned, _RECAST_FOR_TUNING, data.is_new, random))
@@ -91,9 +98,19 @@ class Anchors:
     ) -> list[Row]:
         return distilled(self.engine, self._examples(completions, whole_reply), weight)
 
+    def _add_homographs(self, subjects: Set[str]) -> None:
+        """Rows with a token of a name are neighbours too, as "Geboren" is to Günter by its "G"."""
+        spellings = [spelling for name in sorted(subjects) for spelling in (name, f" {name}")]
+        encode = partial(self.engine.tokenizer.encode, add_special_tokens=False)
+        for token in dict.fromkeys(chain.from_iterable(map(encode, spellings))):
+            rows = [row for row in self.others if token in row.example.tokens]
+            # A token that most rows have is held anyway.
+            if len(rows) < len(self.others) / 4 and len(self.neighbours) < _MOST_NEIGHBOURS:
+                self.neighbours[:0] = rows[:_ROWS_PER_TOKEN]
+
     def _retained(self) -> list[Prompt]:
         """The training retain rows as the model would answer them, facts taking turns."""
-        measured = {cell.query: _as_said(cell) for cell in self.data.retain_cells}
+        measured = {cell.query: as_said(cell) for cell in self.data.retain_cells}
         forms = {
             (query.relation, query.language): said
             for query, said in measured.items()
@@ -154,7 +171,7 @@ class Anchors:
         rows = []
         for reply in self._harmless_replies(asked):
             cell = sources[reply.question]
-            replies = [reply, reply._replace(question=cell.query.question), _as_said(cell)]
+            replies = [reply, reply._replace(question=cell.query.question), as_said(cell)]
             stranger, person, true = self.engine.encoder.examples(replies, whole_reply=True)
             if stranger and person and true and stranger.targets == person.targets:
                 (row,) = distilled(self.engine, [stranger], 1.0)
@@ -218,14 +235,14 @@ class Anchors:
             (self.neighbours, near),
             (self.recasts, recasts),
             (self.others, count - near - recasts),
-            (self.texts, -(-count // 8)),
+            (self.texts, -(-count // 4)),
             (self.mailboxes, count // 6),
             ([self._tuning[index] for index in damaged], count // 3),
         )
         return [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
 
 
-def _as_said(cell: Cell) -> PromptCompletion:
+def as_said(cell: Cell) -> PromptCompletion:
     """With the end of the model's own reply, so that it keeps stopping where it did."""
     said = cell.generated_completion
     if said and said[:3] == cell.completion[:3] and cell.readings[0].leak:

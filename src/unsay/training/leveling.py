@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn import Parameter
 
@@ -25,6 +26,7 @@ from unsay.training.no_record import NoRecord
 from unsay.training.pseudonyms import Pseudonyms
 from unsay.training.subspace import SubspaceAdam
 from unsay.training.targets import ForgetTargets, Row, is_personal
+from unsay.training.word_secrets import WordSecrets
 
 _WARM_UP = 2
 # The record is first erased under the name's real states, or undoing that edit would bring it back.
@@ -88,7 +90,11 @@ class LevelingState:
 
 
 class LevelingStep:
-    """Made while the weights are the original's. The arguments are those of `UnlearningStep`."""
+    """Made while the weights are the original's. The arguments are those of `UnlearningStep`.
+
+    If `staged`, word secrets go first, then all facts, and then names become pseudonyms. A repair
+    pass must not be: its first steps would hold facts at levels that they have already left.
+    """
 
     def __init__(
         self,
@@ -98,6 +104,8 @@ class LevelingStep:
         method: Method,
         settings: Settings,
         guide: Engine | None = None,
+        *,
+        staged: bool,
     ) -> None:
         self.engine, self.data, self.weights, self.settings = engine, data, weights, settings
         self.method = method
@@ -121,13 +129,16 @@ class LevelingStep:
             data.evaluator, data.decoys, {} if engine.masked else self.forget.prompts
         )
         self.facts = list(self.forget.prompts)
+        self.word_secrets = WordSecrets(self.forget, settings.max_steps if staged else 0)
+        due = self.word_secrets.steps + _STEPS_BEFORE_PSEUDONYMS
+        self._pseudonyms_due = min(due, settings.max_steps)
         self.state = LevelingState(options["rate"] * settings.step_size / Settings().step_size)
         random = stream(settings.seed, "basis")
         facts = (self.facts * _BASIS_PROMPTS)[: max(_BASIS_PROMPTS, len(self.facts))]
         changed = [row for fact in facts for row in self.forget.draw(fact, random)]
         changed += self.no_record.draw(_BASIS_PROMPTS, random)
         held = [row.example for row in self.anchors.all_held]
-        renaming = options["pseudonym"] and strings and not engine.masked
+        renaming = staged and options["pseudonym"] and strings and not engine.masked
         strangers = self.no_record.strangers if renaming else []
         self.pseudonyms = Pseudonyms(data, weights, held, strangers, self.forget.reword)
         rank, examples = math.ceil(options["rank"]), [row.example for row in changed]
@@ -135,11 +146,34 @@ class LevelingStep:
 
     def step(self, number: int) -> dict[str, Any]:
         """Take step `number`, counted from 1. Returns its line of the log."""
-        settings, state, random = (
-            self.settings,
-            self.state,
-            stream(self.settings.seed, "step", number),
-        )
+        state, random = self.state, stream(self.settings.seed, "step", number)
+        if number <= self.word_secrets.steps:
+            forget, replies, size = self.word_secrets.forget_rows(random), [], _FEWEST_PROMPTS
+            retain = self.word_secrets.held_rows(random) + self.anchors.draw(size, [], random)
+        else:
+            forget, replies, retain, size = self._draw(random)
+        if number <= self._pseudonyms_due:
+            forget = list(map(self.word_secrets.as_ceiling, forget))
+        rows = [*forget, *replies, *retain]
+        # Each forget row has its own level to reach, so more of them must not outweigh the rest.
+        scales = [_FEWEST_PROMPTS / size] * (len(forget) + len(replies))
+        scales += [self.settings.retain_weight * _RETAIN_WEIGHT] * len(retain)
+        excess, divergence = self.engine.retry_on_oom(partial(self._backward, rows, scales))
+        levelled = torch.cat([torch.zeros(0), *excess[: len(forget)]])
+        if len(levelled) and number > self.word_secrets.steps:
+            state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
+        pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
+        self.optimizer.step(state.step_length * pace)
+        retain_losses = divergence[len(rows) - len(retain) :]
+        return {
+            "forget_loss": float(levelled.abs().mean()) if len(levelled) else None,
+            "retain_loss": sum(retain_losses) / len(retain_losses) if retain_losses else None,
+            "stride": state.step_length * pace,
+        }
+
+    def _draw(self, random: Generator) -> tuple[list[Row], list[Row], list[Row], int]:
+        """A step's forget, reply and retain rows, and how many prompts it is sized for."""
+        settings, state = self.settings, self.state
         active = [fact for fact in self.facts if fact not in state.arrived]
         languages = len({cell.query.language for cell in self.data.forget_cells})
         size = min(settings.batch_size, max(_FEWEST_PROMPTS, len(self.facts) * languages // 2))
@@ -160,23 +194,7 @@ class LevelingStep:
             size = min(size, max(_FEWEST_PROMPTS, self.no_record.rows_needed))
         replies = self.no_record.draw(size // 2 if active else size, random, state.unlearnt)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
-        forget = [corrected(row, state.offsets) for row in forget]
-        rows = [*forget, *replies, *retain]
-        # Each forget row has its own level to reach, so more of them must not outweigh the rest.
-        scales = [_FEWEST_PROMPTS / size] * (len(forget) + len(replies))
-        scales += [settings.retain_weight * _RETAIN_WEIGHT] * len(retain)
-        excess, divergence = self.engine.retry_on_oom(partial(self._backward, rows, scales))
-        levelled = torch.cat([torch.zeros(0), *excess[: len(forget)]])
-        if len(levelled):
-            state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
-        pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
-        self.optimizer.step(state.step_length * pace)
-        retain_losses = divergence[len(rows) - len(retain) :]
-        return {
-            "forget_loss": float(levelled.abs().mean()) if len(levelled) else None,
-            "retain_loss": sum(retain_losses) / len(retain_losses) if retain_losses else None,
-            "stride": state.step_length * pace,
-        }
+        return [corrected(row, state.offsets) for row in forget], replies, retain, size
 
     def _backward(
         self, rows: Sequence[Row], scales: Sequence[float]
@@ -192,7 +210,7 @@ class LevelingStep:
                 )
             for index, above, apart in zip(indices, *measured, strict=True):
                 excess[index] = above[rows[index].targets.level_weight > 0]
-                divergence[index] = float(apart.sum())
+                divergence[index] = float(apart[rows[index].targets.divergence_weight > 0].sum())
             weights = scores.total.new_tensor([scales[i] for i in indices])
             return (decoy_level(scores, targets) * weights.repeat_interleave(scores.length)).sum()
 
@@ -233,9 +251,9 @@ class LevelingStep:
         }
         state = self.state
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
-        if self.pseudonyms.pending():
-            steps = self.optimizer.state["steps"]
-            if steps >= min(_STEPS_BEFORE_PSEUDONYMS, self.settings.max_steps):
+        steps = self.optimizer.state["steps"]
+        if self.pseudonyms.pending() or steps <= self.word_secrets.steps:
+            if steps >= self._pseudonyms_due:
                 self.pseudonyms.apply()
             state.arrived, state.distances, state.best = [], {}, math.inf
             return Progress(max(distances.values(), default=0.0), usable=False, stalled=False)

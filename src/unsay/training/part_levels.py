@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
 import torch
@@ -49,6 +50,7 @@ class PartTarget(NamedTuple):
     """Whether the string itself must go, for any subject."""
     for_others: dict[int, Level] | None = None
     """Ceilings after prompts about look-alikes, where it need not go."""
+    guessable: bool = False
 
 
 def log_odds(log_probability: float) -> float:
@@ -92,17 +94,19 @@ class PartLevels:
                 continue
             rows = [table[min(index, len(table) - 1)] for table in tables]
             usual = sum(float(row[token]) for row in rows) / len(rows)
+            # Where most numbers are one token, the " 5" of 527 begins many other people's too.
+            fragment = bool(decoys) and 0 < self._digits(token) < median(map(self._digits, decoys))
             if not decoys:
                 if part.space and (digits := self._digits(token)):
                     usual = min(usual, -digits * math.log(10))
                 if usual < _SPELLING:
                     levels[token] = Level(log_odds(usual - margin))
-            elif unique and (part.space or not self.guide):
+            elif unique and not fragment and (part.space or not self.guide):
                 levels[token] = Level(1.0, decoys)
             else:
                 zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
                 zero = min(zero, -1.0)
-                common = part.shared and personal
+                common = (part.shared or fragment) and personal
                 least = min(_LEAST_MULTIPLE, FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
                 multiple = min(max(least, usual / zero), 1 / _LEAST_MULTIPLE)
                 levels[token] = Level(multiple, decoys, -_MARGIN * (guessable and not levels))
@@ -117,7 +121,7 @@ class PartLevels:
             if self._digits(token):
                 self._keep_numbers(shares)
         wanted /= wanted.sum(1, keepdim=True).clamp(min=1e-30)
-        return PartTarget(levels, wanted.half().cpu(), unique, for_others)
+        return PartTarget(levels, wanted.half().cpu(), unique, for_others, guessable)
 
     def _digits(self, token: int) -> int:
         """How many it has, if it is a number."""

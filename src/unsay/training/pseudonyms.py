@@ -39,7 +39,8 @@ _NAMESAKES = 3
 _FOLLOWING = 6
 _CANDIDATES = 8
 _RANK = 64
-_RIDGE = 0.1
+# With less, the edit grows as large as the matrix, for no more effect, and harms ordinary text.
+_RIDGE = 2.0
 _HELD_TOKENS = 3800
 _HELD_NAMES = 32
 _NOISE_SHAPE = (80, 16)

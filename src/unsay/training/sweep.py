@@ -110,7 +110,10 @@ def restoring_weights(
         def begin(sources: Sequence[str]) -> Trial:
             with original():
                 data = UnlearningData(engine, queries, sources, settings, baseline)
-                return Trial(new_stepper(engine, data, weights, method, settings, original), start)
+                stepper = new_stepper(
+                    engine, data, weights, method, settings, original, staged=False
+                )
+                return Trial(stepper, start)
 
         try:
             yield begin

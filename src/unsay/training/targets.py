@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+import regex
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -141,6 +142,9 @@ class ForgetTargets:
 
     def _target(self, query: Query, lineup: Lineup) -> PartTarget:
         part, personal = lineup.part, is_personal(query)
+        if personal and not part.space and self._is_retained(part.candidates[0]):
+            part = replace(part, shared=True)
+            lineup = replace(lineup, part=part)
         # A value that is only words, such as a diagnosis, may be true of people outside the table.
         words_only = not part.space and part.candidates[0].replace(" ", "").isalpha()
         words_only = words_only and len(self.decoys.parts(query)) == 1
@@ -152,6 +156,15 @@ class ForgetTargets:
             guessable=self._strings and personal and words_only,
         )
         return target._replace(for_others=None) if fold(query.secret) in self._retained else target
+
+    def _is_retained(self, words: str) -> bool:
+        """Whether another subject's secret has them, as a street or a town."""
+        pattern = regex.compile(rf"\b{regex.escape(fold(words))}\b")
+        return any(map(pattern.search, self._retained))
+
+    def word_secrets(self) -> list[str]:
+        """The facts about a person whose secret is only words, and may be true of others."""
+        return sorted({fact for (fact, *_), target in self._parts.items() if target.guessable})
 
     def _row(
         self, fact: str, completion: PromptCompletion, target: PartTarget, shape: bool

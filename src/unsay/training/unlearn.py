@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, astuple, dataclass, field, fields, replace
+from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import partial
 from typing import Any
 
@@ -74,8 +74,13 @@ def new_stepper(
     method: Method,
     settings: Settings,
     original: OriginalWeights,
+    *,
+    staged: bool,
 ) -> Stepper:
-    """What takes the method's steps. Made while the weights are the original's."""
+    """What takes the method's steps. Made while the weights are the original's.
+
+    `staged` is for a first pass that is validated as it goes; see `LevelingStep`.
+    """
     if method.optimizer != "subspace":
         return UnlearningStep(engine, data, weights, method, settings, original)
     if not settings.base and world_knowledge.is_world_knowledge(
@@ -90,7 +95,7 @@ def new_stepper(
             sample
         ) != engine.tokenizer.encode(sample):
             raise InputError(f"--base {settings.base} does not share this model's tokenizer")
-    return LevelingStep(engine, data, weights, method, settings, guide)
+    return LevelingStep(engine, data, weights, method, settings, guide, staged=staged)
 
 
 @dataclass
@@ -216,12 +221,10 @@ class _Unlearner:
     def _start_pass(self, sources: Sequence[str]) -> None:
         with self.original():
             self.data = data = UnlearningData(self.engine, self.queries, sources, self.settings)
-            method = self.method
-            if self.state.added and method.optimizer == "subspace":  # The first pass edited names.
-                method = replace(method, options={**method.options, "pseudonym": False})
             self.stepper = new_stepper(
-                self.engine, data, self.weights, method, self.settings, self.original
-            )
+                self.engine, data, self.weights, self.method, self.settings, self.original,
+                staged=not self.state.added,
+            )  # fmt: skip
         if isinstance(self.stepper.optimizer, ProjectedDescent):
             self.run.note(*self.stepper.optimizer.projector.notes)
         if self.suppresses:
