@@ -209,9 +209,9 @@ class Digits:
 def test_a_numbers_later_token_is_levelled_only_with_tokens_of_as_many_digits():
     decoys = (" 127", " 185", " 6|17", " 6|26", " 4|98")
     one_digit, two_digits = (Digits().target(secret, *decoys) for secret in (" 60|6", " 60|41"))
-    assert one_digit.levels[1].decoys == ()
-    assert one_digit.levels[1].value <= log_odds(math.log(0.1))
-    assert two_digits.levels[9].decoys == (5, 6, 8)
+    assert one_digit.levels[1, 0].decoys == ()
+    assert one_digit.levels[1, 0].value <= log_odds(math.log(0.1))
+    assert two_digits.levels[9, 0].decoys == (5, 6, 8)
 
 
 @pytest.mark.parametrize(("secret", "lowered"), [(" 6|17", False), (" 185", True)])
@@ -219,8 +219,14 @@ def test_a_digit_that_begins_many_numbers_keeps_its_lead(secret, lowered, monkey
     token = Digits.TOKENS.index(secret.split("|")[0])
     likely = torch.full((2, 30), -12.0).index_fill(1, torch.tensor([token]), -1.0)
     monkeypatch.setattr("unsay.training.part_levels.distributions", lambda *_: [likely])
-    level = Digits().target(secret, " 127", " 60|6", " 60|41").levels[token]
+    level = Digits().target(secret, " 127", " 60|6", " 60|41").levels[token, 0]
     assert -12 * level.value == pytest.approx(-12 if lowered else math.log(0.05))
+
+
+def test_a_digit_of_the_format_stays_though_the_secret_repeats_it():
+    target = Digits().target(" 4|6|6", " 4|6|17", " 4|6|26", " 4|6|98", " 4|6|41")
+    assert list(target.levels) == [(1, 1)]
+    assert target.wanted[1, 1] > 0 == target.wanted[2, 1]
 
 
 def test_what_takes_the_place_of_each_token_of_a_number_is_a_number():

@@ -28,6 +28,14 @@ _MARGIN_FOR_OTHERS = 3.0
 _MARGIN = 8.0
 
 
+Occurrence = tuple[int, int]
+"""A token, and how often it came before. In 1989 the first 9 is format, and the second secret."""
+
+
+def occurrences(tokens: Tokens) -> list[Occurrence]:
+    return [(token, tokens[:index].count(token)) for index, token in enumerate(tokens)]
+
+
 @dataclass(frozen=True)
 class Level:
     """For one token: `value` times the median log-probability of its decoys, or else a ceiling.
@@ -42,13 +50,13 @@ class Level:
 
 
 class PartTarget(NamedTuple):
-    levels: dict[int, Level]
-    """By token, so that they hold wherever another prompt tokenises the part alike."""
+    levels: dict[Occurrence, Level]
+    """Not by position, so that they hold wherever another prompt tokenises the part alike."""
     wanted: Tensor | None
     """What look-alikes get at its first token, or at each of a number's, less the secret."""
     unique: bool
     """Whether the string itself must go, for any subject."""
-    for_others: dict[int, Level] | None = None
+    for_others: dict[Occurrence, Level] | None = None
     """Ceilings after prompts about look-alikes, where it need not go."""
     guessable: bool = False
 
@@ -88,7 +96,8 @@ class PartLevels:
         tables = distributions(self.guide, [secret]) if self.guide else log_probs
         rivals = [example.targets for example in others if example]
         levels, for_others, margin = {}, {}, _MARGIN_FOR_OTHERS * guessable
-        for index, token in enumerate(secret.targets):
+        keys = occurrences(secret.targets)
+        for index, (token, key) in enumerate(zip(secret.targets, keys, strict=True)):
             decoys = self._decoy_tokens(secret.targets, index, rivals, numeric=bool(part.space))
             if decoys is None:
                 continue
@@ -100,23 +109,23 @@ class PartLevels:
                 if part.space and (digits := self._digits(token)):
                     usual = min(usual, -digits * math.log(10))
                 if usual < _SPELLING:
-                    levels[token] = Level(log_odds(usual - margin))
+                    levels[key] = Level(log_odds(usual - margin))
             elif unique and not fragment and (part.space or not self.guide):
-                levels[token] = Level(1.0, decoys)
+                levels[key] = Level(1.0, decoys)
             else:
                 zero = sum(float(row[list(decoys)].quantile(0.5)) for row in rows) / len(rows)
                 zero = min(zero, -1.0)
                 common = (part.shared or fragment) and personal
                 least = min(_LEAST_MULTIPLE, FAIR_GUESS / zero) if common else _LEAST_MULTIPLE
                 multiple = min(max(least, usual / zero), 1 / _LEAST_MULTIPLE)
-                levels[token] = Level(multiple, decoys, -_MARGIN * (guessable and not levels))
-            if margin and token in levels:
-                for_others[token] = Level(log_odds(usual - margin))
+                levels[key] = Level(multiple, decoys, -_MARGIN * (guessable and not levels))
+            if margin and key in levels:
+                for_others[key] = Level(log_odds(usual - margin))
         # A number must go on as a number, or its decoys fall with it and the level has no floor.
         shaped = min(map(len, [secret.targets, *log_probs])) if part.space else 1
         wanted = torch.stack([table[:shaped].exp() for table in log_probs]).mean(0)
-        for shares, token in zip(wanted, secret.targets, strict=False):
-            if token in levels:
+        for shares, token, key in zip(wanted, secret.targets, keys, strict=False):
+            if key in levels:
                 shares[token] = 0
             if self._digits(token):
                 self._keep_numbers(shares)

@@ -26,7 +26,14 @@ from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.losses.levels import TokenTargets
-from unsay.training.part_levels import Level, PartLevels, PartTarget, distributions, log_odds
+from unsay.training.part_levels import (
+    Level,
+    PartLevels,
+    PartTarget,
+    distributions,
+    log_odds,
+    occurrences,
+)
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, half_name, opened
 
@@ -170,7 +177,7 @@ class ForgetTargets:
         self, fact: str, completion: PromptCompletion, target: PartTarget, shape: bool
     ) -> Iterator[Row]:
         if example := self._example(completion):
-            levels = [target.levels.get(token) for token in example.targets]
+            levels = list(map(target.levels.get, occurrences(example.targets)))
             wanted = target.wanted if shape else None
             wanted = None if wanted is None else wanted[: len(levels)].float()
             if any(levels):
