@@ -148,7 +148,8 @@ class LevelingStep:
         """Take step `number`, counted from 1. Returns its line of the log."""
         state, random = self.state, stream(self.settings.seed, "step", number)
         if number <= self.word_secrets.steps:
-            forget, replies, size = self.word_secrets.forget_rows(random), [], _FEWEST_PROMPTS
+            forget, replies = self.word_secrets.forget_rows(random), list[Row]()
+            size = _FEWEST_PROMPTS
             retain = self.word_secrets.held_rows(random) + self.anchors.draw(size, [], random)
         else:
             forget, replies, retain, size = self._draw(random)
