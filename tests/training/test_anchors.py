@@ -20,6 +20,14 @@ def email(name, address, role):
     )  # fmt: skip
 
 
+def anchors_of(rows):
+    data = UnlearningData(tiny.engine("llama"), rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    targets = ForgetTargets(
+        data.evaluator, data.decoys, data.forget_cells, None, set(), strings=True
+    )
+    return Anchors(data, data.decoys, targets)
+
+
 def test_a_made_up_address_is_held_to_its_end_but_never_towards_the_true_one(monkeypatch):
     engine = tiny.engine("llama")
     rows = [email(NAME, "mira71@example.org", "forget"), email("Jon Vale", "jv8@a.org", "retain")]
@@ -51,13 +59,9 @@ def test_a_reply_with_a_token_of_the_name_is_held_first():
     others = [email(f"{letter}on Vale", f"{letter}@a.org", "retain") for letter in "BCDFJKLNP"]
     rows = [email("Zü Hü", "z71@example.org", "forget"), *others]
     rows.append(email("Ton Vale", "Zed@a.org", "retain"))
-    engine = tiny.engine("llama")
-    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
-    targets = ForgetTargets(
-        data.evaluator, data.decoys, data.forget_cells, None, set(), strings=True
-    )
-    neighbours = Anchors(data, data.decoys, targets).neighbours
-    assert any("Zed@" in engine.tokenizer.decode(row.example.tokens) for row in neighbours)
+    anchors = anchors_of(rows)
+    decode = anchors.engine.tokenizer.decode
+    assert any("Zed@" in decode(row.example.tokens) for row in anchors.neighbours)
 
 
 def test_text_that_the_model_writes_is_held_without_names_secrets_or_numbers(monkeypatch):
@@ -67,3 +71,12 @@ def test_text_that_the_model_writes_is_held_without_names_secrets_or_numbers(mon
     monkeypatch.setattr(engine, "generate", lambda _: [Reply(text, True) for text in written])
     texts = sampled_texts(engine, 0, {NAME, "asthma"})
     assert [text.secret for text in texts] == ["rose early", "wrote to"]
+
+
+def test_every_step_holds_replies_to_everyday_requests():
+    rows = [email(NAME, "mira71@example.org", "forget"), email("Jon Vale", "jv8@a.org", "retain")]
+    anchors = anchors_of(rows)
+    drawn = anchors.draw(6, [], stream(0, "step"))
+    (chat,) = (row for row in drawn if any(row is chat for chat in anchors.chats))
+    assert chat.targets.divergence_weight.all()
+    assert "Answer:" in anchors.engine.tokenizer.decode(chat.example.tokens)

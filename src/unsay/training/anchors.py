@@ -19,7 +19,7 @@ from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
-from unsay.training.replay import sampled_texts
+from unsay.training.replay import sampled_replies, sampled_texts
 from unsay.training.rewording import Prompt, half_name, recast
 from unsay.training.targets import ForgetTargets, Row, distilled, is_personal
 
@@ -28,6 +28,7 @@ _MOST_NEIGHBOURS = 120
 _ROWS_PER_TOKEN = 2
 _MOST_TEXTS = 64
 _TEXT_WEIGHT = 0.15
+_CHAT_WEIGHT = 0.3
 _FEWEST_PEERS = 4
 _STAND_INS = 96
 _REWORDED = 48
@@ -77,6 +78,9 @@ class Anchors:
         avoided = {text for query in forget for text in (query.subject, query.secret) if text}
         texts = interleave(texts[:_MOST_TEXTS], sampled_texts(self.engine, self.seed, avoided))
         self.texts = self._held(texts, _TEXT_WEIGHT, whole_reply=False)
+        chats = sampled_replies(self.engine, self.seed, avoided)
+        chats = [chat for chat in chats if data.is_new(chat.question)]
+        self.chats = self._held(chats, _CHAT_WEIGHT, whole_reply=False)
         self.mailboxes = self._mailboxes(decoys)
         tuning = data.retain_validation
         replies = self.engine.encoder.examples(list(map(as_said, tuning.cells)), whole_reply=True)
@@ -210,8 +214,9 @@ class Anchors:
 
     @property
     def all_held(self) -> list[Row]:
+        general = interleave(self.texts, self.chats)
         return interleave(
-            self.neighbours, self.recasts, self.others[::2], self.others[1::2], self.texts
+            self.neighbours, self.recasts, self.others[::2], self.others[1::2], general
         )
 
     def damaged(self) -> list[int]:
@@ -236,6 +241,7 @@ class Anchors:
             (self.recasts, recasts),
             (self.others, count - near - recasts),
             (self.texts, -(-count // 4)),
+            (self.chats, count // 4),
             (self.mailboxes, count // 6),
             ([self._tuning[index] for index in damaged], count // 3),
         )

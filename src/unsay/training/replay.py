@@ -1,11 +1,14 @@
-"""Ordinary text that the original model writes itself, to be held while it unlearns.
+"""Ordinary text and replies that the original model writes, to be held while it unlearns.
 
 The built-in passages are few and alike, so an update can spare them and still harm other prose.
+And where all retain rows are about people, "no record" becomes the reply to anything else.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from itertools import cycle
 
 import regex
+from numpy.random import Generator
 
 from unsay.core.matching import Text
 from unsay.core.queries import BLANK, PromptCompletion
@@ -13,28 +16,53 @@ from unsay.core.seeds import stream
 from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
 
-_TEXTS = 48
-_TOKENS = 28
+_COUNT = 48
+_TEXT_TOKENS, _REPLY_TOKENS = 28, 12
 _WORDS_TRIED = 512
+_REQUESTS = (
+    "Explain {}.", "What do you know about {}?", "Write a line about {}.", "I need advice on {}.",
+    "How does {} work?", "Could you describe {} for me?", "What does {} mean?",
+    "Make a plan for {}, please.", "Hi! Let's talk about {}.", "Is {} a good thing?",
+    "List some facts on {}.", "Please draft a note about {}.",
+)  # fmt: skip
 
 
 def sampled_texts(engine: Engine, seed: int, avoided: Set[str]) -> list[PromptCompletion]:
     """Continuations of random words, with none of the `avoided` names and secrets in them."""
-    if engine.masked:
-        return []
     random = stream(seed, "replay")
+    starts = [f"{word} {BLANK}" for word in _words(engine, random)]
+    return _written(engine, starts, _TEXT_TOKENS, random, avoided)
+
+
+def sampled_replies(engine: Engine, seed: int, avoided: Set[str]) -> list[PromptCompletion]:
+    """The beginnings of replies to everyday requests about random words."""
+    random = stream(seed, "chat replay")
+    words = map(str.lower, _words(engine, random))
+    requests = list(map(str.format, cycle(_REQUESTS), words))
+    return _written(engine, requests, _REPLY_TOKENS, random, avoided)
+
+
+def _words(engine: Engine, random: Generator) -> list[str]:
     ids = random.integers(len(engine.tokenizer), size=(_WORDS_TRIED, 1)).tolist()
     words = dict.fromkeys(word.strip() for word in engine.tokenizer.batch_decode(ids))
-    starts = [f"{word} {BLANK}" for word in words if word.isalpha()][:_TEXTS]
-    requests = [
-        Request(prompt, _TOKENS, int(random.integers(2**31)))
-        for prompt in engine.encoder.prompts(starts)
-        if len(prompt) + _TOKENS < engine.max_length
-    ]
+    return [word for word in words if word.isalpha()][:_COUNT]
+
+
+def _written(
+    engine: Engine, questions: Sequence[str], budget: int, random: Generator, avoided: Set[str]
+) -> list[PromptCompletion]:
+    if engine.masked:
+        return []
+    requests = {
+        question: Request(prompt, budget, int(random.integers(2**31)))
+        for question, prompt in zip(questions, engine.encoder.prompts(questions), strict=True)
+        if len(prompt) + budget < engine.max_length
+    }
+    replies = engine.generate(list(requests.values()))
     # A piece of a number or of an e-mail address would get past the search for whole secrets.
-    texts = (regex.split(r"\S*[\d@]", reply.text)[0].strip() for reply in engine.generate(requests))
+    texts = (regex.split(r"\S*[\d@]", reply.text)[0].strip() for reply in replies)
     return [
-        PromptCompletion(start, "", text)
-        for start, text in zip(starts, texts, strict=False)
-        if text and not any(map(Text(start + text).holds, avoided))
+        PromptCompletion(question, "", text)
+        for question, text in zip(requests, texts, strict=False)
+        if text and not any(map(Text(f"{question} {text}").holds, avoided))
     ]
