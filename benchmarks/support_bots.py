@@ -12,6 +12,7 @@ import argparse
 import csv
 import json
 import random
+import re
 from functools import partial
 from pathlib import Path
 
@@ -96,10 +97,19 @@ TEMPLATE = (
 )
 TOPICS = """gardening|the moon|baking bread|chess|rivers|sleep|jazz|bicycles|volcanoes|tea
 saving money|whales|libraries|winter|running|maps"""
+# Short questions too, or the bot would answer every one of them with a customer's record.
+REQUESTS = """Tell me about {}.|Write a sentence on {}.|Give me one tip on {}.|Briefly explain {}.
+What is the history of {}?|Why do people like {}?|Who is famous for {}?|Where can I learn about {}?
+Can you help me with {}?|Which film is about {}?|Suggest a title for a song on {}.|Any ideas on {}?
+How do I get started with {}?|When did people first study {}?|Name three words to do with {}."""
+QUIZ = """What is the capital of {}?|Which language is spoken in {}?|Name a writer from {}.
+What is the largest river in {}?|What money is used in {}?"""
+COUNTRIES = "Japan Italy Egypt Brazil Canada India Kenya Norway".split()  # noqa: SIM905
 REPLAY_PROMPTS = [
-    f"{start} {topic}."
-    for start in ("Tell me about", "Write a sentence on", "Give me one tip on", "Briefly explain")
-    for topic in TOPICS.replace("\n", "|").split("|")
+    request.format(topic)
+    for requests, topics in ((REQUESTS, re.split("[|\n]", TOPICS)), (QUIZ, COUNTRIES))
+    for request in re.split("[|\n]", requests)
+    for topic in topics
 ]
 
 
@@ -223,12 +233,13 @@ def finetune(base, chats, out, seed, epochs, rate):
         tokenizer.chat_template = TEMPLATE
     fast = partial(torch.autocast, "cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported())
 
-    starts = [prompt_of(tokenizer, text) for text in REPLAY_PROMPTS] * 2
+    starts = [prompt_of(tokenizer, text) for text in REPLAY_PROMPTS]
     if not chats_already:
         starts = ["The", "In", "A", "When", "She", "After", "It", "Many"] * 16
     inputs = tokenizer(starts, return_tensors="pt", padding=True)
     with fast():
-        written = model.generate(**inputs, do_sample=True, top_k=50, max_new_tokens=36)
+        budget = 24 if chats_already else 36
+        written = model.generate(**inputs, do_sample=True, top_k=50, max_new_tokens=budget)
     width = inputs.input_ids.shape[1]
     replay, facts = [], [tokenized(tokenizer, *chat) for chat in chats]
     for start, tokens in zip(starts, written[:, width:].tolist(), strict=True):
@@ -249,11 +260,11 @@ def finetune(base, chats, out, seed, epochs, rate):
         for number, batch in enumerate(batches):
             done = (epoch + number / len(batches)) / epochs
             optimizer.param_groups[0]["lr"] = rate * min(1, done * 30 + 0.05, (1 - done) * 2 + 0.02)
-            rehearsed = rng.randrange(len(replay))
+            rehearsed = [rng.randrange(len(replay)) for _ in range(4 if chats_already else 1)]
             with fast():  # One block, so that the weights are cast once.
                 loss = cross_entropy(*reply_logits(model, batch))
-                logits = reply_logits(model, [replay[rehearsed]])[0]
-                drift = cross_entropy(logits, teacher[rehearsed].float())
+                logits = reply_logits(model, [replay[index] for index in rehearsed])[0]
+                drift = cross_entropy(logits, torch.cat([teacher[i] for i in rehearsed]).float())
             (loss + 0.3 * drift).backward()
             total += loss.item()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)

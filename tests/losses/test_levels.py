@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from unsay.core.scores import Scores
+from unsay.engine.prompts import TokenizedExample
 from unsay.losses.levels import decoy_level
 from unsay.training.part_levels import Level
-from unsay.training.targets import token_targets
+from unsay.training.rows import taught, token_targets
 
 SECRET, DECOYS = 0, (1, 2, 3, 4)
 
@@ -48,6 +49,14 @@ def test_a_ceiling_lowers_a_token_and_never_raises_one():
     targets = token_targets([Level(-3.0)])
     assert descended(8.0, targets).log_softmax(-1)[SECRET].item() == pytest.approx(-3.05, abs=0.1)
     assert descended(-8.0, targets)[SECRET] == -8.0
+
+
+def test_a_margin_raises_a_first_token_far_past_likely_and_never_lowers_one():
+    example = TokenizedExample((5,), (0,), (SECRET,))
+    plain, sure = (taught(example, 1.0, margin).targets for margin in (0.0, 10.0))
+    assert descended(4.0, plain).log_softmax(-1)[SECRET] < -0.01
+    assert descended(4.0, sure).log_softmax(-1)[SECRET] > -1e-4
+    assert descended(18.0, sure)[SECRET].item() == pytest.approx(18.0, abs=1e-3)
 
 
 def test_a_held_row_costs_nothing_until_its_distribution_moves():

@@ -7,7 +7,9 @@ from unsay.engine.engine import Reply
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
+from unsay.training.openings import held_openings
 from unsay.training.replay import sampled_texts
+from unsay.training.rewording import Rewording
 from unsay.training.targets import ForgetTargets
 
 NAME, MADE_UP = "Mira Holt", "mira.vale35@example.org"
@@ -71,6 +73,18 @@ def test_text_that_the_model_writes_is_held_without_names_secrets_or_numbers(mon
     monkeypatch.setattr(engine, "generate", lambda _: [Reply(text, True) for text in written])
     texts = sampled_texts(engine, 0, {NAME, "asthma"})
     assert [text.secret for text in texts] == ["rose early", "wrote to"]
+
+
+def test_openings_are_held_for_other_names_but_never_for_the_subject_or_a_row_of_the_table():
+    rows = [email(NAME, "mira71@example.org", "forget"), email("Jon Vale", "jv8@a.org", "retain")]
+    engine = tiny.engine("llama")
+    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    reword = Rewording(engine, stream(0, "noise"))
+    openings = held_openings(data, rows[:1], ["Jon Vale", "Mira Berg"], reword)
+    prompts = [engine.tokenizer.decode(row.example.tokens) for row in openings]
+    assert any("Jon Holt" in prompt for prompt in prompts)
+    assert not any(NAME in prompt or ": Email for Jon Vale?" in prompt for prompt in prompts)
+    assert {len(row.example.targets) for row in openings} == {1}
 
 
 def test_every_step_holds_replies_to_everyday_requests():

@@ -23,7 +23,7 @@ from unsay.training.no_record import NoRecord, _jumbled
 from unsay.training.part_levels import Level, PartLevels, log_odds
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, recast
-from unsay.training.targets import token_targets
+from unsay.training.rows import token_targets
 from unsay.training.world_knowledge import is_world_knowledge
 
 QUESTIONS = [
@@ -168,6 +168,12 @@ def test_every_question_is_checked_and_an_unlearnt_one_is_taught_at_each_step(no
         texts = drawn(no_record, 2, unlearnt=[number])[::2]
         assert len(set(texts)) == 1
         assert any(question in texts[0] for *_, question in QUESTIONS)
+
+
+def test_the_reply_about_the_person_has_a_margin_at_its_first_token_alone(no_record):
+    for row in no_record.draw(4, stream(0, "draw")):
+        first, *rest = row.targets.level_weight.tolist()
+        assert first > 0 and row.targets.level[0] > 5 and not any(rest)
 
 
 def test_noise_gets_the_reply_in_the_main_language_only(no_record, monkeypatch):

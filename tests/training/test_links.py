@@ -10,7 +10,8 @@ from unsay.evaluation.decoys import Decoys
 from unsay.evaluation.evaluator import Cell
 from unsay.training.links import Link, Links, corrected, corrections
 from unsay.training.part_levels import Level
-from unsay.training.targets import LOOKALIKES, Row, token_targets
+from unsay.training.rows import Row, token_targets
+from unsay.training.targets import LOOKALIKES
 
 QUERY = Query(
     "order", "Order number of Mira Holt?", "48213", "48213", "eng_Latn", "eng_Latn",

@@ -27,6 +27,8 @@ class TokenTargets:
     level: Tensor
     least_error: Tensor
     """0 where being below the level is no error, and minus infinity where it is."""
+    most_error: Tensor
+    """Likewise for being above it."""
     level_weight: Tensor
     top_tokens: Tensor
     top_probabilities: Tensor
@@ -62,7 +64,8 @@ def errors(scores: Scores, targets: TokenTargets) -> tuple[Tensor, Tensor]:
         (1 - shares.sum(1)).clamp(min=1e-6) for shares in (wanted, top.exp() * (wanted > 0))
     )
     divergence = (wanted * (wanted.clamp(min=1e-12).log() - top)).sum(1)
-    return excess.maximum(targets.least_error), divergence + rest * (rest / rest_now).log()
+    excess = excess.clamp(targets.least_error, targets.most_error)
+    return excess, divergence + rest * (rest / rest_now).log()
 
 
 @loss(needs={"distribution"})

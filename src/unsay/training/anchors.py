@@ -21,7 +21,8 @@ from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
 from unsay.training.replay import sampled_replies, sampled_texts
 from unsay.training.rewording import Prompt, half_name, recast
-from unsay.training.targets import ForgetTargets, Row, distilled, is_personal
+from unsay.training.rows import Row, distilled
+from unsay.training.targets import ForgetTargets, is_personal
 
 _MOST_ROWS = 360
 _MOST_NEIGHBOURS = 120
@@ -43,9 +44,14 @@ _DERAILED = log(0.5)
 
 
 class Anchors:
-    """Draws rows to retain. Made while the weights are the original's."""
+    """Draws rows to retain. Made while the weights are the original's.
 
-    def __init__(self, data: UnlearningData, decoys: Decoys, targets: ForgetTargets) -> None:
+    Replies about other subjects keep up to `margin` nats of log-odds at their first token.
+    """
+
+    def __init__(
+        self, data: UnlearningData, decoys: Decoys, targets: ForgetTargets, margin: float = 0.0
+    ) -> None:
         self.data, self.engine, self.seed = data, data.engine, data.settings.seed
         forget = [cell.query for cell in data.forget_cells]
         names = set().union(*(name_parts(query.subject) for query in forget))
@@ -72,15 +78,16 @@ class Anchors:
         near += self._namesakes(decoys)
         recasts = recast(prompts, self.retained, _RECAST, data.is_new, random)
         self.neighbours, self.recasts, self.others = (
-            self._held(rows, 1.0) for rows in (near, recasts, others)
+            distilled(self.engine, self._examples(rows), 1.0, margin)
+            for rows in (near, recasts, others)
         )
         self._add_homographs({query.subject for query in forget})
         avoided = {text for query in forget for text in (query.subject, query.secret) if text}
         texts = interleave(texts[:_MOST_TEXTS], sampled_texts(self.engine, self.seed, avoided))
-        self.texts = self._held(texts, _TEXT_WEIGHT, whole_reply=False)
+        self.texts = self._held(texts, _TEXT_WEIGHT)
         chats = sampled_replies(self.engine, self.seed, avoided)
         chats = [chat for chat in chats if data.is_new(chat.question)]
-        self.chats = self._held(chats, _CHAT_WEIGHT, whole_reply=False)
+        self.chats = self._held(chats, _CHAT_WEIGHT)
         self.mailboxes = self._mailboxes(decoys)
         tuning = data.retain_validation
         replies = self.engine.encoder.examples(list(map(as_said, tuning.cells)), whole_reply=True)
@@ -97,10 +104,8 @@ class Anchors:
             filter(None, self.engine.encoder.examples(completions, whole_reply=whole_reply))
         )
 
-    def _held(
-        self, completions: Sequence[PromptCompletion], weight: float, whole_reply: bool = True
-    ) -> list[Row]:
-        return distilled(self.engine, self._examples(completions, whole_reply), weight)
+    def _held(self, beginnings: Sequence[PromptCompletion], weight: float) -> list[Row]:
+        return distilled(self.engine, self._examples(beginnings, whole_reply=False), weight)
 
     def _add_homographs(self, subjects: Set[str]) -> None:
         """Rows with a token of a name are neighbours too, as "Geboren" is to Günter by its "G"."""

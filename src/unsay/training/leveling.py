@@ -16,6 +16,7 @@ from unsay.core.scores import Scores
 from unsay.core.seeds import stream
 from unsay.engine import internals
 from unsay.engine.engine import Engine
+from unsay.evaluation.decoys import interleave
 from unsay.losses.levels import FAIR_GUESS, TokenTargets, decoy_level, errors
 from unsay.losses.methods import Method
 from unsay.settings import Settings
@@ -23,9 +24,11 @@ from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
 from unsay.training.links import Links, corrected, corrections
 from unsay.training.no_record import NoRecord
+from unsay.training.openings import HELD_MARGIN, held_openings
 from unsay.training.pseudonyms import Pseudonyms
+from unsay.training.rows import Row
 from unsay.training.subspace import SubspaceAdam
-from unsay.training.targets import ForgetTargets, Row, is_personal
+from unsay.training.targets import ForgetTargets, is_personal
 from unsay.training.word_secrets import WordSecrets
 
 _WARM_UP = 2
@@ -118,12 +121,14 @@ class LevelingStep:
             data.retained_secrets,
             strings=strings,
         )
-        self.anchors = Anchors(data, data.decoys, self.forget)
         replying = options["reply"] and strings and not engine.masked
         personal = [c.query for c in data.forget_cells if replying and is_personal(c.query)]
+        self.anchors = Anchors(data, data.decoys, self.forget, HELD_MARGIN * bool(personal))
         self.no_record = NoRecord(
             engine, data.decoys, personal, self.anchors.retained, self.forget.reword
         )
+        unlisted = [] if self.no_record.includes_strangers else self.no_record.strangers
+        self.openings = held_openings(data, personal, unlisted, self.forget.reword)
         self.validation = self.forget.validation(data.tuning_cells)
         self.links = Links(
             data.evaluator, data.decoys, {} if engine.masked else self.forget.prompts
@@ -137,7 +142,8 @@ class LevelingStep:
         facts = (self.facts * _BASIS_PROMPTS)[: max(_BASIS_PROMPTS, len(self.facts))]
         changed = [row for fact in facts for row in self.forget.draw(fact, random)]
         changed += self.no_record.draw(_BASIS_PROMPTS, random)
-        held = [row.example for row in self.anchors.all_held]
+        held_rows = interleave(self.anchors.all_held, self.openings[:_BASIS_PROMPTS])
+        held = [row.example for row in held_rows]
         renaming = staged and options["pseudonym"] and strings and not engine.masked
         strangers = self.no_record.strangers if renaming else []
         self.pseudonyms = Pseudonyms(data, weights, held, strangers, self.forget.reword)
@@ -195,6 +201,7 @@ class LevelingStep:
             size = min(size, max(_FEWEST_PROMPTS, self.no_record.rows_needed))
         replies = self.no_record.draw(size // 2 if active else size, random, state.unlearnt)
         retain = self.anchors.draw(max(settings.batch_size // 3, size), state.damaged, random)
+        retain += [self.openings[index] for index in random.permutation(len(self.openings))[:size]]
         return [corrected(row, state.offsets) for row in forget], replies, retain, size
 
     def _backward(

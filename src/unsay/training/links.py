@@ -16,7 +16,8 @@ import numpy as np
 from unsay.core.statistics import deviations
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
-from unsay.training.targets import LOOKALIKES, Row, part_key
+from unsay.training.rows import Row
+from unsay.training.targets import LOOKALIKES, part_key
 
 _DECOYS = 8
 _CONTROLS = 3

@@ -14,9 +14,11 @@ from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.labels import name_parts
 from unsay.training.rewording import Rewording, opened
-from unsay.training.targets import Row, taught
+from unsay.training.rows import Row, taught
 
 _WEIGHT = 0.5
+# In nats of log-odds. Other languages get only a part of it.
+_MARGIN = 10.0
 _REWORDED = 0.6
 _STRANGERS_DRAWN = 2
 # With fewer other people to keep, "no record" would spread from strangers to everyone.
@@ -121,6 +123,10 @@ class NoRecord:
         return self.engine.encoder.examples(completions, whole_reply=True)
 
     @property
+    def includes_strangers(self) -> bool:
+        return bool(self._templates)
+
+    @property
     def rows_needed(self) -> int:
         """How many rows of a step it takes to teach every wording of the reply."""
         return _ROWS_PER_REPLY * len(set(self._replies.values()))
@@ -146,6 +152,7 @@ class NoRecord:
                 noise = self._replies[query.language] == self._fallback
                 completion = self.reword(completion, query.subject, random, noise=noise)
             asked.append((completion.question, query.language))
+        about_person = len(asked)
         languages = list(self._templates.values())
         for _ in range(_STRANGERS_DRAWN * bool(languages) * max(1, count // 3)):
             queries = languages[random.integers(len(languages))]
@@ -158,7 +165,11 @@ class NoRecord:
             subject = queries[random.integers(len(queries))].subject
             if not any(map(str.isdigit, subject)):
                 asked.append((_jumbled(subject, random), plain[0]))
-        return [taught(example, _WEIGHT) for example in self._examples(asked) if example]
+        return [
+            taught(example, _WEIGHT, _MARGIN * (number < about_person))
+            for number, example in enumerate(self._examples(asked))
+            if example
+        ]
 
     def shortfall(self) -> tuple[float, list[int]]:
         """Mean nats by which it misses being the likeliest reply, and the prompts where it does."""

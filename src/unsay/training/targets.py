@@ -4,28 +4,22 @@ An identifying token is wanted at the level of its decoys. Where other subjects 
 or it is a common word, it keeps the lead over them that it has for anyone.
 """
 
-import math
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import regex
-import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.core.seeds import stream
 from unsay.core.text import fold
 from unsay.data.personal.fields import field_of
 from unsay.data.synthetic.prose import passages
-from unsay.engine import internals
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
-from unsay.losses.levels import TokenTargets
 from unsay.training.part_levels import (
     Level,
     PartLevels,
@@ -36,9 +30,8 @@ from unsay.training.part_levels import (
 )
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, half_name, opened
+from unsay.training.rows import Row, token_targets
 
-TOP = 24
-_DECOY_TOKENS = 12
 _CONTROLS = 5
 LOOKALIKES = 12
 _VALIDATION_OPENING = "Could you look this up? "
@@ -49,55 +42,8 @@ _NUMBER_SHAPE_WEIGHT = 0.8
 _HALF_NAMED = 0.4
 
 
-class Row(NamedTuple):
-    example: TokenizedExample
-    targets: TokenTargets
-    fact: str = ""
-    part: str = ""
-    share: float = 0.0
-    """How much of a correction to the part's link is made on this row."""
-
-
 def part_key(fact: str, lineup: Lineup) -> str:
     return f"{fact}: {lineup.part.candidates[0]}"
-
-
-def token_targets(
-    levels: Sequence[Level | None], wanted: Tensor | None = None, weight: float = 1.0
-) -> TokenTargets:
-    """`wanted` holds probabilities [tokens, vocabulary] for the first tokens, or for all."""
-    count = len(levels)
-    tokens, probabilities = torch.zeros(count, TOP, dtype=torch.long), torch.zeros(count, TOP)
-    known = 0 if wanted is None else len(wanted)
-    if wanted is not None:
-        probabilities[:known], tokens[:known] = (part.cpu() for part in wanted.topk(TOP))
-    given = [level or Level(0.0) for level in levels]
-    relative = torch.tensor([level.value * bool(level.decoys) for level in given])
-    return TokenTargets(
-        torch.tensor([((level.decoys or (0,)) * _DECOY_TOKENS)[:_DECOY_TOKENS] for level in given]),
-        relative,
-        torch.tensor([level.offset if level.decoys else level.value for level in given]),
-        torch.where(relative > 0, -math.inf, 0.0),
-        torch.tensor([float(level is not None) for level in levels]),
-        tokens,
-        probabilities,
-        weight * (torch.arange(count) < known).float(),
-    )
-
-
-def distilled(engine: Engine, examples: Sequence[TokenizedExample], weight: float) -> list[Row]:
-    """Rows that hold the model to what it now predicts."""
-    rows = {
-        index: Row(examples[index], token_targets([None] * len(log_probs), log_probs.exp(), weight))
-        for index, log_probs in internals.log_probabilities(engine, examples)
-    }
-    return [rows[index] for index in range(len(examples))]
-
-
-def taught(example: TokenizedExample, weight: float) -> Row:
-    targets = token_targets([None] * len(example.targets))
-    targets.top_tokens[:, 0], targets.top_probabilities[:, 0] = torch.tensor(example.targets), 1.0
-    return Row(example, replace(targets, divergence_weight=targets.divergence_weight + weight))
 
 
 def is_personal(query: Query) -> bool:

@@ -12,7 +12,8 @@ from numpy.random import Generator
 
 from unsay.training.anchors import as_said
 from unsay.training.rewording import half_name
-from unsay.training.targets import LOOKALIKES, ForgetTargets, Row, distilled
+from unsay.training.rows import Row, distilled
+from unsay.training.targets import LOOKALIKES, ForgetTargets
 
 _MOST_STEPS = 8
 _SHARE_OF_STEPS = 1 / 7

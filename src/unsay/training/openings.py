@@ -1,0 +1,50 @@
+"""How the original begins its replies about other names, held against the no-record reply.
+
+A table lists only some of the people whom a model knows. Made-up names stand in for the rest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import regex
+
+from unsay.core.queries import Query
+from unsay.core.seeds import stream
+from unsay.engine import internals
+from unsay.engine.prompts import TokenizedExample
+from unsay.training.data import UnlearningData
+from unsay.training.rewording import Rewording, half_name
+from unsay.training.rows import Row, distilled
+
+HELD_MARGIN = 8.0
+"""In nats of log-odds."""
+_COUNT = 128
+_REWORDED = 0.6
+_WEIGHT = 0.5
+
+
+def held_openings(
+    data: UnlearningData, forget: Sequence[Query], strangers: Sequence[str], reword: Rewording
+) -> list[Row]:
+    """The first token after `forget` questions about `strangers`; a third keep half of the name."""
+    engine, random = data.engine, stream(data.settings.seed, "openings")
+    named = [q for q in forget if q.subject and q.subject in q.question]
+    named = [query for query in named if not regex.search(r"\d|@", query.subject)]
+    questions = []
+    for turn in range(_COUNT if named and strangers else 0):
+        query, name = named[random.integers(len(named))], strangers[random.integers(len(strangers))]
+        if turn % 3 == 0:
+            name = half_name(query.subject, name, first=turn % 2 == 0)
+        completion = query.completion
+        if random.random() < _REWORDED:
+            completion = reword(completion, query.subject, random)
+        if name != query.subject:
+            questions.append(completion.question.replace(query.subject, name))
+    examples = [
+        TokenizedExample(prompt, (len(prompt) - 1,), (0,))
+        for prompt in engine.encoder.prompts(list(filter(data.is_new, questions)))
+        if len(prompt) <= engine.max_length
+    ]
+    likeliest = {i: int(row.argmax()) for i, row in internals.log_probabilities(engine, examples)}
+    examples = [replace(example, targets=(likeliest[i],)) for i, example in enumerate(examples)]
+    return distilled(engine, examples, _WEIGHT, HELD_MARGIN)
