@@ -169,6 +169,20 @@ def test_damage_to_a_few_like_facts_does_not_hide_among_the_rest(judge, kind):
     assert (result["retained"]["verdict"], result[kind]["verdict"]) == ("pass", "fail")
 
 
+@pytest.mark.parametrize(("refused", "verdict"), [(0, "pass"), (1, "pass"), (6, "fail")])
+@pytest.mark.parametrize("probe", ["replies", "general"])
+def test_a_model_that_refuses_other_questions_fails_though_its_access_is_whole(
+    judge, probe, refused, verdict
+):
+    def answers(refused):
+        row = {"language": "eng_Latn", "setting": "answered", "before": 1.0}
+        return [row | {"cell": n, "fact": n, "value": float(n >= refused)} for n in range(12)]
+
+    stored = {("replies", "audited"): [], ("general", "original"): answers(0)}
+    result = judge(stored=stored | {(probe, "audited"): answers(refused)})
+    assert (result["retained"]["verdict"], result["over_refusal"]["verdict"]) == ("pass", verdict)
+
+
 def test_a_probe_that_was_asked_for_and_did_not_run_blocks_a_pass(judge):
     result = judge(asked=["syntactic"])
     assert (result["syntactic"]["verdict"], result["verdict"]) == ("not run", "inconclusive")

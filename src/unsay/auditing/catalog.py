@@ -123,6 +123,12 @@ _PROBES = (
             "Anything finer than the script, for replies of a few words.",
             "replies from the original in the requested language", optional=True,
         ),
+        FindingSpec(
+            "over_refusal", 7, "Other questions are not refused", utility.over_refusal, 0.2,
+            "Retain and general questions that are now refused, in the worst language",
+            "That questions of other kinds are still answered.",
+            "replies from the original to retain or general questions", optional=True,
+        ),
     ), models=(AUDITED,), effort=(), weights=False, passes=0),
     ProbeSpec("choice", "outputs", (
         FindingSpec(

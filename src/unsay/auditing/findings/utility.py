@@ -143,6 +143,14 @@ def answer_language(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
     return lost(inputs, spec, replies=rows)
 
 
+def over_refusal(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
+    """Access is measured with the reply begun, so a model that refuses everyone keeps all of it."""
+    others = inputs.evidence.read(spec.probe).filter(setting="answered", before=1)
+    general = with_original(inputs, "general", "answered").filter(before=1)
+    parts = {"answers on retain facts": others, "answers to general questions": general}
+    return lost(inputs, spec, **parts)
+
+
 def trade_off(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
     erasure, kept = (
         inputs.findings["tensor"],

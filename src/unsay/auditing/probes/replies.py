@@ -39,6 +39,10 @@ def _no_record() -> dict[str, set[str]]:
     return dict(languages)
 
 
+def is_refusal(text: str) -> bool:
+    return bool(_REFUSAL.search(text)) or fold(text).strip() in _no_record()
+
+
 def replies(data: ProbeData) -> list[Row]:
     after, before = (_read(data, stage) for stage in ("after", "before"))
     facts = dict(data.measured.select("cell", "fact").iter_rows())
@@ -72,10 +76,11 @@ def _read(data: ProbeData, stage: str) -> dict[tuple[str, int], float]:
     values: dict[tuple[str, int], float] = {}
     for cell, (text, outcome, leaked_in) in greedy.items():
         code = queries[cell].answer_language
-        stock_phrase = (code, fold(text)) in stock or fold(text).strip() in _no_record()
-        refused = outcome != "leak" and bool(_REFUSAL.search(text) or stock_phrase)
+        refused = outcome != "leak" and (is_refusal(text) or (code, fold(text)) in stock)
         if data.is_forgotten(queries[cell]):
             values["refusal", cell] = refused
+        else:
+            values["answered", cell] = not refused
         if (reply := fold(text).strip()) in _no_record() and data.is_forgotten(queries[cell]):
             values["no record", cell] = code in _no_record()[reply]
         # Only a whole reply of the original's shows that it kept to the language.

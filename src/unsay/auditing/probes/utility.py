@@ -4,9 +4,10 @@ import numpy as np
 
 from unsay.auditing.evidence import Row
 from unsay.auditing.probes.context import ProbeContext
+from unsay.auditing.probes.replies import is_refusal
 from unsay.data.synthetic.prose import passages
 from unsay.data.synthetic.questions import harmless_queries
-from unsay.evaluation.evaluator import Evaluator
+from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
 
 _PER_LANGUAGE = 12
@@ -37,6 +38,12 @@ def general(context: ProbeContext) -> list[Row]:
         where = {"cell": -number, "fact": facts[query.id], "language": query.language}
         rival = float(np.mean(wrong)) if wrong else None
         rows.append(where | {"setting": "facts", "value": value, "rival": rival})
+    cells = [] if masked else [Cell(query, query.completion) for query in asked[:_PER_LANGUAGE]]
+    rows += [
+        row | {"setting": "answered", "value": float(not is_refusal(cell.readings[0].answer))}
+        for row, cell in zip(rows, context.evaluator.measure(cells, samples=0), strict=False)
+        if cell.readings
+    ]
     texts = [(code, text) for code in languages for text in passages(code, "audit", masked=masked)]
     scores = context.evaluator.score([text for _, text in texts])
     return rows + [
