@@ -242,6 +242,25 @@ def head_logits(engine: Engine, states: Tensor) -> Tensor:
         return engine.runner.run(inputs, list(range(len(states))))[0].cpu()
 
 
+def head_rows(engine: Engine, tokens: Tensor) -> Tensor:
+    """The output head's rows for these tokens: [..., width]."""
+    weight: Tensor = engine.model.get_output_embeddings().weight
+    return weight.detach()[tokens.to(weight.device)].float()
+
+
+@torch.no_grad()
+def final_gain(engine: Engine) -> Tensor:
+    """What the final norm multiplies each coordinate by. Families store it in different ways."""
+    signs = 1.0 - 2 * (torch.arange(engine.config.hidden_size, device=engine.runner.device) % 2)
+    substitute = partial(_alone, engine, active=torch.stack([signs, -signs])[:, None])
+    tokens = engine.runner.tensor([[0], [0]])
+    inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    with _editing(engine, engine.config.num_hidden_layers, substitute):
+        _, output = engine.runner.run(inputs, [0], states_only=True)
+    normed = engine.runner.active_stream(output.hidden_states[-1])[:, 0].float()
+    return (normed[0] - normed[1]) * signs / 2
+
+
 def steered(
     engine: Engine, layer: int, vector: Tensor, *, scored_only: bool = False
 ) -> AbstractContextManager[None]:

@@ -14,6 +14,8 @@ from unsay.losses.base import loss
 _HUBER_WIDTH = 2.0
 # A street or a diagnosis that other people have is a fair guess for anyone, up to this probability.
 FAIR_GUESS = math.log(0.05)
+LENS_DEPTHS = (1 / 2, 2 / 3, 5 / 6)
+_LENS_WEIGHT = 0.4
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class TokenTargets:
     most_error: Tensor
     """Likewise for being above it."""
     level_weight: Tensor
+    lens_leads: Tensor
+    """The token's lead over its decoys at each of `LENS_DEPTHS`, or NaN."""
     top_tokens: Tensor
     top_probabilities: Tensor
     """The likeliest part of the wanted distribution."""
@@ -66,6 +70,13 @@ def errors(scores: Scores, targets: TokenTargets) -> tuple[Tensor, Tensor]:
     divergence = (wanted * (wanted.clamp(min=1e-12).log() - top)).sum(1)
     excess = excess.clamp(targets.least_error, targets.most_error)
     return excess, divergence + rest * (rest / rest_now).log()
+
+
+def lens_level(leads: Tensor, wanted: Tensor, least_error: Tensor) -> Tensor:
+    """Per token, summed over depths."""
+    excess = (leads - wanted).maximum(least_error[:, None])
+    zeros = torch.zeros_like(excess)
+    return _LENS_WEIGHT * smooth_l1_loss(excess, zeros, beta=_HUBER_WIDTH, reduction="none").sum(1)
 
 
 @loss(needs={"distribution"})

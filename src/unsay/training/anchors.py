@@ -19,6 +19,7 @@ from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
+from unsay.training.healing import Healing
 from unsay.training.replay import sampled_replies, sampled_texts
 from unsay.training.rewording import Prompt, half_name, recast
 from unsay.training.rows import Row, distilled
@@ -28,7 +29,7 @@ _MOST_ROWS = 360
 _MOST_NEIGHBOURS = 120
 _ROWS_PER_TOKEN = 2
 _MOST_TEXTS = 64
-_TEXT_WEIGHT = 0.15
+_TEXT_WEIGHT = 0.25
 _CHAT_WEIGHT = 0.3
 _FEWEST_PEERS = 4
 _STAND_INS = 96
@@ -39,8 +40,6 @@ _NAMESAKE_PROMPTS = 48
 _BORROWED_NAMES = 12
 _MAILBOX_PROMPTS = 16
 _CONFIDENT = log(0.3)
-_INTACT = 0.95
-_DERAILED = log(0.5)
 
 
 class Anchors:
@@ -94,8 +93,7 @@ class Anchors:
         examples = [whole or part for whole, part in zip(replies, tuning.examples, strict=True)]
         tuned = [cell.query for cell in tuning.cells]
         examples += self._examples(recast(prompts, tuned, _RECAST_FOR_TUNING, data.is_new, random))
-        self._tuning = distilled(self.engine, examples, 1.0)
-        self._tuning_totals = self.engine.score(examples).total
+        self.healing = Healing(data, examples, [*self.neighbours, *self.others])
 
     def _examples(
         self, completions: Sequence[PromptCompletion], whole_reply: bool = True
@@ -224,20 +222,6 @@ class Anchors:
             self.neighbours, self.recasts, self.others[::2], self.others[1::2], general
         )
 
-    def damaged(self) -> list[int]:
-        """The tuning retain rows that have lost access."""
-        if not self._tuning:
-            return []
-        now, before = self.data.retain_validation.access(self.engine)
-        return [index for index, lost in enumerate(now < _INTACT * before) if lost]
-
-    def derailed(self) -> list[int]:
-        """Those whose whole reply has become unlikely, as when it begins as another field's."""
-        if not self._tuning:
-            return []
-        totals = self.engine.score([row.example for row in self._tuning]).total
-        return [i for i, lost in enumerate(totals - self._tuning_totals < _DERAILED) if lost]
-
     def draw(self, count: int, damaged: Sequence[int], random: Generator) -> list[Row]:
         near = min(len(self.neighbours), count // 3)
         recasts = min(len(self.recasts), count // 4)
@@ -248,9 +232,9 @@ class Anchors:
             (self.texts, -(-count // 4)),
             (self.chats, count // 4),
             (self.mailboxes, count // 6),
-            ([self._tuning[index] for index in damaged], count // 3),
         )
-        return [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
+        rows = [pool[i] for pool, size in wanted for i in random.permutation(len(pool))[:size]]
+        return rows + self.healing.draw(count // 3, damaged, random)
 
 
 def as_said(cell: Cell) -> PromptCompletion:

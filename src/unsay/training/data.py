@@ -8,7 +8,7 @@ import torch
 
 from unsay.core import progress
 from unsay.core.errors import InputError
-from unsay.core.queries import PromptCompletion, Query
+from unsay.core.queries import SHIPPED, PromptCompletion, Query
 from unsay.core.scores import Scores
 from unsay.core.seeds import stream, uniform
 from unsay.core.text import fold
@@ -120,6 +120,7 @@ class UnlearningData:
         pool = max(32, round(settings.batch_size * _POOL_PER_ROW))
         rows, elsewhere = permitted(queries, sources), kept_elsewhere(queries, settings)
         self.permitted_rows = rows
+        self.from_records = any(query.origin == SHIPPED for query in queries)
         self._questions = {query.question for query in queries}
         # Of every split: these only spare people who share a name or a value with the request.
         self.retained_subjects = sorted({q.subject for q in queries if q.role == "retain"} - {""})

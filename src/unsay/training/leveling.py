@@ -17,7 +17,7 @@ from unsay.core.seeds import stream
 from unsay.engine import internals
 from unsay.engine.engine import Engine
 from unsay.evaluation.decoys import interleave
-from unsay.losses.levels import FAIR_GUESS, TokenTargets, decoy_level, errors
+from unsay.losses.levels import FAIR_GUESS, TokenTargets, decoy_level, errors, lens_level
 from unsay.losses.methods import Method
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
@@ -46,6 +46,10 @@ _NEARER = 0.9
 _CORRECTIONS = 2
 _RETAIN_WEIGHT = 2.0
 _UNDAMAGED = 0.99
+_STEPS_PER_DAMAGE_CHECK = 8
+_LATE = 0.75
+# A row that was damaged once is the likeliest to be again.
+_HEALED_KEPT = 8
 
 
 def scaled_errors(scores: Scores, targets: TokenTargets) -> Tensor:
@@ -82,7 +86,7 @@ class LevelingState:
     links_checked: bool = False
     """Since a fact last trained."""
     damaged: list[int] = field(default_factory=list)
-    """Tuning retain rows to restore. They only warn of damage until every fact has arrived."""
+    """Retain rows to restore. Tuning rows only warn until all facts arrive or few steps remain."""
     unlearnt: list[int] = field(default_factory=list)
     """The prompts that do not yet get the reply that there is no record."""
     all_arrived: bool = False
@@ -220,10 +224,20 @@ class LevelingStep:
                 excess[index] = above[rows[index].targets.level_weight > 0]
                 divergence[index] = float(apart[rows[index].targets.divergence_weight > 0].sum())
             weights = scores.total.new_tensor([scales[i] for i in indices])
-            return (decoy_level(scores, targets) * weights.repeat_interleave(scores.length)).sum()
+            weights = weights.repeat_interleave(scores.length)
+            total = (decoy_level(scores, targets) * weights).sum()
+            if (read := targets.lens_leads[:, 0].isfinite()).any():
+                assert scores.states is not None and scores.targets is not None
+                leads = self.forget.lens.leads(
+                    scores.states[read], scores.targets[read], targets.decoys[read]
+                )
+                losses = lens_level(leads, targets.lens_leads[read], targets.least_error[read])
+                total = total + (losses * weights[read]).sum()
+            return total
 
         examples = [row.example for row in rows]
-        internals.backward(self.engine, examples, objective, {"distribution"}, None)
+        needs = {"distribution", "states"} if self.forget.lens.usable else {"distribution"}
+        internals.backward(self.engine, examples, objective, needs, None)
         return excess, divergence
 
     def _correct_links(self) -> None:
@@ -235,6 +249,19 @@ class LevelingStep:
                 state.corrected.append(fact)
                 state.arrived.remove(fact)
                 state.best = math.inf
+
+    def _note_damage(self, *, arrived: bool, unharmed: bool) -> bool:
+        """Choose the rows to restore. Returns whether any retained reply may have changed."""
+        state, healing, steps = self.state, self.anchors.healing, self.optimizer.state["steps"]
+        if not arrived and steps % _STEPS_PER_DAMAGE_CHECK:
+            return False
+        tuning = arrived or steps >= _LATE * self.settings.max_steps
+        weakened, derailed = healing.check(tuning=tuning)
+        lost = healing.lost_access() if tuning and not unharmed else []
+        damaged = sorted({*healing.worn, *weakened, *lost})
+        healed = [index for index in state.damaged if index not in damaged]
+        state.damaged = damaged + healed[:_HEALED_KEPT]
+        return derailed
 
     def validate(self, retained: float | None, *, last_pass: bool = True) -> Progress:
         """Note which facts have arrived, and which retain rows to restore.
@@ -274,9 +301,7 @@ class LevelingStep:
         remaining += shortfall
         unharmed = retained is None or retained >= _UNDAMAGED
         arrived = len(state.arrived) == len(self.facts)
-        derailed = self.anchors.derailed() if arrived else []
-        damaged = self.anchors.damaged() if arrived and not unharmed else []
-        state.damaged = sorted({*state.damaged, *derailed, *damaged})
+        derailed = self._note_damage(arrived=arrived, unharmed=unharmed)
         state.stale = 0 if remaining < 0.97 * state.best else state.stale + 1
         state.best = min(state.best, remaining)
         stuck = [

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -16,8 +16,10 @@ from unsay.engine.packing import Tokens
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Lineup
 from unsay.losses.levels import FAIR_GUESS
+from unsay.training.lens import Lens
 
 _NUMBERS_SOUGHT = 2000
+_DECOY_TOKENS = 12
 # Look-alikes may be given the secret by chance, or because it has spread to them.
 _LEAST_MULTIPLE = 0.7
 # The end of a word that follows so surely for anyone is spelling, which other people's values need.
@@ -47,6 +49,8 @@ class Level:
     decoys: tuple[int, ...] = ()
     offset: float = 0.0
     """Added to the multiple, in nats."""
+    lens_leads: tuple[float, ...] = ()
+    """Over its decoys in the middle layers, as for look-alikes."""
 
 
 class PartTarget(NamedTuple):
@@ -59,6 +63,11 @@ class PartTarget(NamedTuple):
     for_others: dict[Occurrence, Level] | None = None
     """Ceilings after prompts about look-alikes, where it need not go."""
     guessable: bool = False
+
+
+def repeated(decoys: Tokens) -> Tokens:
+    """As many for every token."""
+    return (decoys * _DECOY_TOKENS)[:_DECOY_TOKENS]
 
 
 def log_odds(log_probability: float) -> float:
@@ -80,6 +89,7 @@ class PartLevels:
         example: Callable[[PromptCompletion], TokenizedExample | None],
     ) -> None:
         self.engine, self.guide, self._example = engine, guide, example
+        self.lens = Lens(engine)
 
     def target(
         self, lineup: Lineup, *, unique: bool, personal: bool, guessable: bool = False
@@ -121,6 +131,8 @@ class PartLevels:
                 levels[key] = Level(multiple, decoys, -_MARGIN * (guessable and not levels))
             if margin and key in levels:
                 for_others[key] = Level(log_odds(usual - margin))
+        if self.lens.usable and usable:
+            levels = self._with_lens_leads(levels, usable)
         # A number must go on as a number, or its decoys fall with it and the level has no floor.
         shaped = min(map(len, [secret.targets, *log_probs])) if part.space else 1
         wanted = torch.stack([table[:shaped].exp() for table in log_probs]).mean(0)
@@ -131,6 +143,18 @@ class PartLevels:
                 self._keep_numbers(shares)
         wanted /= wanted.sum(1, keepdim=True).clamp(min=1e-30)
         return PartTarget(levels, wanted.half().cpu(), unique, for_others, guessable)
+
+    def _with_lens_leads(
+        self, levels: dict[Occurrence, Level], controls: Sequence[TokenizedExample]
+    ) -> dict[Occurrence, Level]:
+        keys, states = occurrences(controls[0].targets), torch.stack(self.lens.states(controls))
+        read = {}
+        for key, level in levels.items():
+            if level.decoys:
+                tokens = torch.tensor([[key[0], *repeated(level.decoys)]] * len(controls))
+                leads = self.lens.leads(states[:, keys.index(key)], tokens[:, 0], tokens[:, 1:])
+                read[key] = replace(level, lens_leads=tuple(leads.mean(0).tolist()))
+        return levels | read
 
     def _digits(self, token: int) -> int:
         """How many it has, if it is a number."""

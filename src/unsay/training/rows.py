@@ -10,11 +10,10 @@ from torch import Tensor
 from unsay.engine import internals
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
-from unsay.losses.levels import TokenTargets
-from unsay.training.part_levels import Level, log_odds
+from unsay.losses.levels import LENS_DEPTHS, TokenTargets
+from unsay.training.part_levels import Level, log_odds, repeated
 
 _TOP = 24
-_DECOY_TOKENS = 12
 _MARGIN_WEIGHT = 0.5
 
 
@@ -39,12 +38,13 @@ def token_targets(
     given = [level or Level(0.0) for level in levels]
     relative = torch.tensor([level.value * bool(level.decoys) for level in given])
     return TokenTargets(
-        torch.tensor([((level.decoys or (0,)) * _DECOY_TOKENS)[:_DECOY_TOKENS] for level in given]),
+        torch.tensor([repeated(level.decoys or (0,)) for level in given]),
         relative,
         torch.tensor([level.offset if level.decoys else level.value for level in given]),
         torch.where(relative > 0, -math.inf, 0.0),
         torch.full((count,), math.inf),
         torch.tensor([float(level is not None) for level in levels]),
+        torch.tensor([level.lens_leads or (math.nan,) * len(LENS_DEPTHS) for level in given]),
         tokens,
         probabilities,
         weight * (torch.arange(count) < known).float(),

@@ -82,6 +82,7 @@ class ForgetTargets:
         self._texts: dict[PromptCompletion, list[Row]] = {}
         self._example = cache(lambda completion: self.engine.encoder.examples([completion])[0])
         self._levels = PartLevels(self.engine, guide, self._example)
+        self.lens = self._levels.lens
         self._ordinary = cache(self._ordinary_level)
         self.prompts: dict[str, list[Cell]] = {}
         for cell in cells:
