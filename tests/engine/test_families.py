@@ -166,3 +166,12 @@ def test_the_export_differs_only_in_what_was_trained(family, folder, loaded, tmp
     assert any(re.search("experts|moe", name) for name in changed) == (family in families.MIXTURES)
     saved = load(str(folders[1]), BF16).score(examples).total
     torch.testing.assert_close(saved, engine.score(examples).total, atol=0.1, rtol=0)
+
+
+def test_the_final_gain_and_the_heads_rows_give_the_logits(engine):
+    states = torch.randn(1, engine.config.hidden_size, generator=torch.Generator().manual_seed(0))
+    states = (states - states.mean()) / states.std(correction=0)
+    higher, lower = internals.head_logits(engine, torch.cat([states, -states]))[:, :64]
+    rows = internals.head_rows(engine, torch.arange(64))
+    read = rows @ (states[0] * internals.final_gain(engine))
+    assert (read - (higher - lower) / 2).norm() < 0.05 * read.norm()

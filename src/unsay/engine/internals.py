@@ -33,6 +33,7 @@ from unsay.engine.weights import (
 )
 
 _QUANTIZATION_GROUP = 64
+_SAMPLED_LOGITS = 256
 
 
 @contextmanager
@@ -250,15 +251,21 @@ def head_rows(engine: Engine, tokens: Tensor) -> Tensor:
 
 @torch.no_grad()
 def final_gain(engine: Engine) -> Tensor:
-    """What the final norm multiplies each coordinate by. Families store it in different ways."""
+    """What the final norm, and any scaling of the logits, multiply each coordinate by.
+
+    It is measured, since families store both in different ways.
+    """
     signs = 1.0 - 2 * (torch.arange(engine.config.hidden_size, device=engine.runner.device) % 2)
     substitute = partial(_alone, engine, active=torch.stack([signs, -signs])[:, None])
     tokens = engine.runner.tensor([[0], [0]])
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
     with _editing(engine, engine.config.num_hidden_layers, substitute):
-        _, output = engine.runner.run(inputs, [0], states_only=True)
+        logits, output = engine.runner.run(inputs, [0, 1], output_hidden_states=True)
     normed = engine.runner.active_stream(output.hidden_states[-1])[:, 0].float()
-    return (normed[0] - normed[1]) * signs / 2
+    change, count = normed[0] - normed[1], min(logits.shape[1], _SAMPLED_LOGITS)
+    unscaled = head_rows(engine, torch.arange(count)) @ change
+    gain: Tensor = change * signs / 2 * ((logits[0] - logits[1])[:count] / unscaled).nanmedian()
+    return gain
 
 
 def steered(
