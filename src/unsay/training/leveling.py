@@ -41,6 +41,8 @@ _ARRIVED = 1.25
 _SPREAD_SHARE = 0.6
 _FAR = 4.0
 _SLOWEST = 0.25
+# The errors of real conversations scatter so widely that they overstate the way that is left.
+_FASTEST_ONCE_ARRIVED = 0.35
 _PATIENCE = 4
 _NEARER = 0.9
 _CORRECTIONS = 2
@@ -174,6 +176,8 @@ class LevelingStep:
         if len(levelled) and number > self.word_secrets.steps:
             state.distance = (state.distance + float(levelled.square().mean().sqrt())) / 2
         pace = min(1, number / _WARM_UP) * min(1.0, max(_SLOWEST, state.distance / _FAR))
+        if state.all_arrived and self.data.from_records:
+            pace = min(pace, _FASTEST_ONCE_ARRIVED)
         self.optimizer.step(state.step_length * pace)
         retain_losses = divergence[len(rows) - len(retain) :]
         return {
