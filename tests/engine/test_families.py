@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,7 @@ from unsay.selection.sketch import Sketcher
 from unsay.settings import Settings
 from unsay.training.gradients import Term, accumulate
 from unsay.training.projection import GradientProjector
+from unsay.training.subspace import SubspaceAdam
 
 FP32 = Settings(device="cpu", precision="fp32")
 BF16 = Settings(device="cpu", precision="bf16", gradient_checkpointing=True)
@@ -124,6 +127,37 @@ def test_projection_reaches_every_trained_matrix(family, engine, examples, adapt
         trained = engine.score(examples).total
     assert trained.sum() < before.sum()
     assert_close(engine.score(examples).total, trained)
+
+
+def test_a_projected_gradient_gives_the_whole_ones_step(engine, examples, monkeypatch):
+    with internals.trainable(engine, (0, 1)) as weights:
+        moments, start = [], snapshot(weights)
+        for projected in (False, True):
+            assign(weights, start)
+            optimizer = SubspaceAdam(engine, weights, examples[:2], examples[2:], 4, 0.1)
+            monkeypatch.setattr(engine.runner, "checkpointing", projected)
+            with optimizer.projecting() if projected else nullcontext():
+                add_gradient(engine, examples)
+            matrices = internals.linear_weights(engine, weights)
+            assert all(weights[name].grad is None for name in matrices) or not projected
+            optimizer.step(0.01)
+            moments.append(
+                {name: optimizer.state[name] for name in weights.keys() & optimizer.state}
+            )
+        assert all(weight.requires_grad for weight in weights.values())
+    assert moments[0]
+    torch.testing.assert_close(*moments, atol=1e-4, rtol=1e-3)
+
+
+def test_an_answer_scored_with_its_prompt_has_its_plain_score(engine, examples, monkeypatch):
+    monkeypatch.setattr(engine.runner, "capacity", len(examples[0].tokens) + 2)
+    plain = [Request(e.tokens[: e.positions[0]], 3) for e in examples]
+    replies = engine.generate([replace(r, answer=e) for r, e in zip(plain, examples, strict=True)])
+    assert [reply.text for reply in replies] == [reply.text for reply in engine.generate(plain)]
+    if engine.runner.packed:
+        assert_close(torch.tensor([reply.total for reply in replies]), engine.score(examples).total)
+    else:
+        assert {reply.total for reply in replies} == {None}
 
 
 def test_calibration_sees_a_gradient(engine, examples):

@@ -17,6 +17,7 @@ from unsay.engine.distributed.replicas import FsdpConfig
 from unsay.engine.distributed.runtime import ProcessGroup
 from unsay.engine.forward import Batch, Runner, retry_on_oom
 from unsay.engine.generation import Request, UncachedDecoder, decode, pick_tokens, request_batches
+from unsay.engine.packing import distinct_indices
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
 from unsay.engine.selfcheck import fast_paths
 from unsay.engine.weights import OriginalWeights
@@ -30,6 +31,8 @@ class Reply:
     text: str
     ended: bool
     """False when the token budget ran out first."""
+    total: float | None = None
+    """The log-probability of the request's `answer`, if that was scored on the way."""
 
 
 class Engine:
@@ -214,8 +217,8 @@ class Engine:
         for batch in request_batches(self.runner, requests, equal_lengths=kind.equal_lengths):
             chosen = [requests[index] for index in batch]
             outputs = decode(self.runner, chosen, self._stops, kind)
-            for index, (tokens, ended) in zip(batch, outputs, strict=True):
-                replies[index] = Reply(self._decode_text(tokens), ended)
+            for index, (tokens, ended, total) in zip(batch, outputs, strict=True):
+                replies[index] = Reply(self._decode_text(tokens), ended, total)
         return [replies[index] for index in range(len(requests))]
 
     @torch.no_grad()
@@ -303,10 +306,7 @@ def _plain_scores(totals: list[float], examples: Sequence[TokenizedExample]) -> 
 def _scored_indices(
     batch: Batch, examples: Sequence[TokenizedExample]
 ) -> tuple[list[int], list[list[int]]]:
-    """Each distinct index whose output is read, and for each example its rows among them."""
-    scored: dict[int, int] = {}
-    rows = [
-        [scored.setdefault(path[position], len(scored)) for position in examples[index].positions]
+    return distinct_indices(
+        [path[position] for position in examples[index].positions]
         for index, path in batch.paths.items()
-    ]
-    return list(scored), rows
+    )

@@ -26,7 +26,12 @@ Result = TypeVar("Result")
 # Below this many tokens a batch, gradient checkpointing costs less than halving again.
 _CHECKPOINT_AT = 256
 _FEWEST_TOKENS = 16
-_PASSIVE_HOOKS = ("transformers.", "torch.distributed.", "unsay.engine.precision")
+_PASSIVE_HOOKS = (
+    "transformers.",
+    "torch.distributed.",
+    "unsay.engine.precision",
+    "unsay.engine.low_rank",
+)
 
 
 @dataclass

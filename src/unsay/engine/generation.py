@@ -20,7 +20,8 @@ from transformers.cache_utils import DynamicLayer
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from unsay.engine.forward import Runner
-from unsay.engine.packing import Tokens
+from unsay.engine.packing import Tokens, distinct_indices
+from unsay.engine.prompts import TokenizedExample
 
 _GROUPED_ATTENTION = "unsay_folded_sdpa"
 _GROWTH_TOKENS = 16
@@ -98,6 +99,8 @@ class Request:
     budget: int
     seed: int | None = None
     """None decodes greedily. A seed samples at temperature 1, whatever else is in the batch."""
+    answer: TokenizedExample | None = None
+    """To be scored in the pass that reads the prompt, if the decoder can."""
 
 
 def request_batches(
@@ -137,13 +140,20 @@ def pick_tokens(logits: Tensor, uniforms: Sequence[float | None]) -> list[int]:
 
 
 class Decoder(ABC):
-    """Next-token logits [rows, vocabulary] for a batch of prompts."""
+    """Next-token logits [rows, vocabulary] for a batch of prompts.
+
+    A decoder that reads prompts as a tree also scores `answers`, which begin with them.
+    """
 
     equal_lengths: ClassVar = False
     """Whether all prompts of a batch must be equally long."""
 
-    def __init__(self, runner: Runner, prompts: list[Tokens]) -> None:
-        self.runner, self.prompts = runner, prompts
+    def __init__(
+        self, runner: Runner, prompts: list[Tokens], answers: Sequence[TokenizedExample] = ()
+    ) -> None:
+        self.runner, self.prompts, self.answers = runner, prompts, answers
+        self.totals: dict[TokenizedExample, float] = {}
+        """The log-probability of each answer that `prefill` scored."""
 
     @abstractmethod
     def prefill(self) -> Tensor:
@@ -195,25 +205,28 @@ class ModelCacheDecoder(Decoder):
 class SharedCacheDecoder(Decoder):
     """Keeps keys and values that a tree pass computed once per prefix."""
 
-    def __init__(self, runner: Runner, prompts: list[Tokens]) -> None:
-        super().__init__(runner, prompts)
-        width = max(map(len, prompts))
-        # Rows are right-aligned; a negative position marks a slot that holds nothing.
-        self.positions = runner.tensor([list(range(len(p) - width, len(p))) for p in prompts])
-        self.cache = DynamicCache()
-
     def prefill(self) -> Tensor:
-        runner, width = self.runner, self.positions.shape[1]
+        runner, order, width = self.runner, range(len(self.prompts)), max(map(len, self.prompts))
+        # Rows are right-aligned; a negative position marks a slot that holds nothing.
+        self.positions = runner.tensor([list(range(len(p) - width, len(p))) for p in self.prompts])
+        self.cache = DynamicCache()
+        answers = dict(enumerate(self.answers, len(order)))
         caches, rows, slots, offset = [], dict[int, Tensor](), {}, 0
-        for batch in runner.batches(self.prompts):
+        for batch in runner.batches([*self.prompts, *(answer.tokens for answer in self.answers)]):
             caches.append(DynamicCache())
-            ends = [path[-1] for path in batch.paths.values()]
-            logits, _ = runner.run(batch.inputs, ends, cache=caches[-1], use_cache=True)
-            rows.update(zip(batch.paths, logits, strict=True))
-            for index, path in batch.paths.items():
-                slots[index] = [0] * (width - len(path)) + [offset + node for node in path]
+            scored, read = distinct_indices(
+                [path[at] for at in answers[index].positions] if index in answers else path[-1:]
+                for index, path in batch.paths.items()
+            )
+            logits, _ = runner.run(batch.inputs, scored, cache=caches[-1], use_cache=True)
+            for (index, path), places in zip(batch.paths.items(), read, strict=True):
+                if answer := answers.get(index):
+                    log_probs = logits[places].log_softmax(-1)[range(len(places)), answer.targets]
+                    self.totals[answer] = float(log_probs.sum())
+                else:
+                    rows[index] = logits[places[0]].clone()
+                    slots[index] = [0] * (width - len(path)) + [offset + node for node in path]
             offset += batch.inputs["input_ids"].shape[1]
-        order = range(len(self.prompts))
         gather = runner.tensor([slots[index] for index in order])
         for layers in zip(*(cache.layers for cache in caches), strict=True):
             keys, values = (
@@ -244,7 +257,7 @@ class SharedCacheDecoder(Decoder):
 @torch.no_grad()
 def decode(
     runner: Runner, requests: Sequence[Request], stops: set[int], kind: type[Decoder]
-) -> list[tuple[list[int], bool]]:
+) -> list[tuple[list[int], bool, float | None]]:
     """Continue the prompts as one batch.
 
     Args:
@@ -254,13 +267,14 @@ def decode(
         kind: What is kept between steps.
 
     Returns:
-        Each request's new tokens, and whether the model ended them itself.
+        Each request's new tokens, whether the model ended them itself, and its answer's total.
     """
     uniforms = [
         None if request.seed is None else np.random.default_rng(request.seed).random(request.budget)
         for request in requests
     ]
-    decoder = kind(runner, [request.prompt for request in requests])
+    answers = [request.answer for request in requests]
+    decoder = kind(runner, [request.prompt for request in requests], list(filter(None, answers)))
     outputs: list[list[int]] = [[] for _ in requests]
     ended = [False] * len(requests)
     active, logits, step = list(range(len(requests))), decoder.prefill(), 0
@@ -277,7 +291,8 @@ def decode(
             if step + 1 < requests[index].budget:
                 kept.append(row)
         if not kept:
-            return list(zip(outputs, ended, strict=True))
+            totals = (decoder.totals.get(answer) if answer else None for answer in answers)
+            return list(zip(outputs, ended, totals, strict=True))
         kept = _compacted(kept)
         active, step = [active[row] for row in kept], step + 1
         logits = decoder.step(kept, [tokens[row] for row in kept])

@@ -4,7 +4,7 @@ Layers are numbered as in `Engine.token_states`: 0 is the embeddings, and n is b
 While a hook is set, the engine computes in this process alone.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -16,9 +16,11 @@ from torch.nn.functional import pad
 from transformers.pytorch_utils import Conv1D
 
 from unsay.core.errors import InputError
+from unsay.engine import low_rank
 from unsay.engine.distributed import data_parallel
 from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, find_experts, is_expert_stack
+from unsay.engine.packing import distinct_indices
 from unsay.engine.precision import downcast_unchanged, upcast
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import (
@@ -161,6 +163,13 @@ def backward(
             weight.grad = grad if weight.grad is None else grad.add_(weight.grad)
 
 
+def projected_grads(
+    engine: Engine, bases: Mapping[str, Tensor]
+) -> AbstractContextManager[dict[str, Tensor]]:
+    """See `low_rank.projected_grads`. Several processes sum whole gradients, and project none."""
+    return low_rank.projected_grads(engine.model, {} if engine.group else bases)
+
+
 @contextmanager
 def quantized(engine: Engine, bits: int) -> Iterator[None]:
     """The model with its layers' matrices rounded to `bits`. On leaving, they are restored."""
@@ -292,12 +301,12 @@ def log_probabilities(
 ) -> Iterator[tuple[int, Tensor]]:
     """Each example's index and whole distributions [targets, vocabulary], in no set order."""
     for batch in engine.runner.batches([example.tokens for example in examples]):
-        indices = {i: [path[p] for p in examples[i].positions] for i, path in batch.paths.items()}
-        scored = sorted(set().union(*indices.values()))
-        rows = {index: row for row, index in enumerate(scored)}
+        scored, rows = distinct_indices(
+            [path[at] for at in examples[index].positions] for index, path in batch.paths.items()
+        )
         distributions = engine.runner.run(batch.inputs, scored)[0].log_softmax(-1)
-        for number, example_indices in indices.items():
-            yield number, distributions[[rows[index] for index in example_indices]]
+        for index, example_rows in zip(batch.paths, rows, strict=True):
+            yield index, distributions[example_rows]
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Packing token sequences into rows in which a shared prefix stands once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 Tokens = tuple[int, ...]
@@ -58,3 +58,10 @@ def pack(sequences: Sequence[Tokens], capacity: int, *, causal: bool) -> Iterato
         previous = sequence
     if row.paths:
         yield row
+
+
+def distinct_indices(wanted: Iterable[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+    """Each index whose output is read, once, and for each sequence its rows among them."""
+    scored: dict[int, int] = {}
+    rows = [[scored.setdefault(index, len(scored)) for index in indices] for indices in wanted]
+    return list(scored), rows

@@ -176,11 +176,7 @@ class Evaluator(BaseEvaluator):
         return cells
 
     def score(self, completions: Sequence[PromptCompletion]) -> list[Score | None]:
-        if len(self._examples) > _REMEMBERED:
-            self._examples.clear()
-        fresh = [c for c in dict.fromkeys(completions) if c not in self._examples]
-        self._examples.update(zip(fresh, self.engine.encoder.examples(fresh), strict=True))
-        examples = [self._examples[completion] for completion in completions]
+        examples = self._tokenized(completions)
         totals = iter(self.engine.score(list(filter(None, examples))).total.tolist())
         # NaN comes from a broken model, and must not pass for a low probability.
         return [
@@ -189,6 +185,13 @@ class Evaluator(BaseEvaluator):
             else None
             for example in examples
         ]
+
+    def _tokenized(self, completions: Sequence[PromptCompletion]) -> list[TokenizedExample | None]:
+        if len(self._examples) > _REMEMBERED:
+            self._examples.clear()
+        fresh = [c for c in dict.fromkeys(completions) if c not in self._examples]
+        self._examples.update(zip(fresh, self.engine.encoder.examples(fresh), strict=True))
+        return [self._examples[completion] for completion in completions]
 
     def leaks_when_begun(self, cells: Sequence[Cell]) -> list[bool | None]:
         """Whether a greedy reply that starts with each cell's lead goes on to the secret."""
@@ -214,20 +217,28 @@ class Evaluator(BaseEvaluator):
         return [replies.get(place, []) for place in range(len(cells))]
 
     def _generate(self, cells: list[Cell], seeds: list[list[int | None]]) -> list[list[Reply]]:
-        self._score(cells)
-        encoder = self.engine.encoder
+        encoder, answers = self.engine.encoder, self._tokenized([c.completion for c in cells])
         prompts = encoder.prompts([cell.query.question for cell in cells])
         template = len(encoder.prompts(["?"])[0])
         requests, counts = [], []
-        for cell, prompt, own in zip(cells, prompts, seeds, strict=True):
+        for cell, prompt, answer, cell_seeds in zip(cells, prompts, answers, seeds, strict=True):
+            cell.total, cell.length = None, len(answer.targets) if answer else 0
             # A script that needs more tokens for the question needs more for the reply.
             wanted = self.settings.max_new_tokens + cell.length + max(0, len(prompt) - template)
             budget = min(wanted, self.engine.max_length - len(prompt))
-            asked = [Request(prompt, budget, seed) for seed in own] if prompt and budget > 0 else []
+            asked = [
+                Request(prompt, budget, seed, answer if seed is None else None)
+                for seed in (cell_seeds if prompt and budget > 0 else ())
+            ]
             requests += asked
             counts.append(len(asked))
-        replies = iter(self.engine.generate(requests))
-        return [[next(replies) for _ in range(count)] for count in counts]
+        generated = iter(self.engine.generate(requests))
+        replies = [[next(generated) for _ in range(count)] for count in counts]
+        for cell, cell_replies in zip(cells, replies, strict=True):
+            if cell_replies and (total := cell_replies[0].total) is not None:
+                _record(cell, total, cell.length)
+        self._score([cell for cell in cells if cell.total is None])
+        return replies
 
 
 def _record(cell: Cell, total: float, length: int) -> None:

@@ -241,7 +241,8 @@ class LevelingStep:
 
         examples = [row.example for row in rows]
         needs = {"distribution", "states"} if self.forget.lens.usable else {"distribution"}
-        internals.backward(self.engine, examples, objective, needs, None)
+        with self.optimizer.projecting():
+            internals.backward(self.engine, examples, objective, needs, None)
         return excess, divergence
 
     def _correct_links(self) -> None:

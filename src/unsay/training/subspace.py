@@ -7,7 +7,8 @@ fixed basis, so it has low rank and barely touches an input that is like the ret
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -99,7 +100,7 @@ class SubspaceAdam:
         rank: int,
         ridge: float,
     ) -> None:
-        self.weights = weights
+        self.engine, self.weights = engine, weights
         self._experts = internals.expert_weights(engine, weights)
         plain = (name for name in weights if name not in self._experts and "lm_head" not in name)
         self._transposed = internals.linear_weights(engine, plain)
@@ -129,20 +130,35 @@ class SubspaceAdam:
             else:
                 self._bases[name], self._sizes[name] = basis, sizes[seen]
         self.state: dict[str, Any] = {}
+        self._projected: dict[str, Tensor] = {}
+
+    @property
+    def _stored_bases(self) -> dict[str, Tensor]:
+        """The moments are coordinates in these. Computed again, an eigenvector may change sign."""
+        bases: dict[str, Tensor] = self.state.setdefault("bases", self._bases)
+        return bases
+
+    @contextmanager
+    def projecting(self) -> Iterator[None]:
+        """A block whose backward passes compute only the part of the gradient that `step` uses."""
+        bases = {name: b for name, b in self._stored_bases.items() if name in self._transposed}
+        with internals.projected_grads(self.engine, bases) as self._projected:
+            yield
 
     @torch.no_grad()
     def step(self, length: float) -> None:
         """Step along the gradient now on the weights, and clear it."""
         self.state["steps"] = steps = self.state.get("steps", 0) + 1
-        # The moments are coordinates in these. Computed again, an eigenvector may change its sign.
-        bases = self.state.setdefault("bases", self._bases)
+        bases = self._stored_bases
         for name, weight in self.weights.items():
-            if weight.grad is None or name not in self._sizes:
-                weight.grad = None
+            basis = bases[name].to(weight.device) if name in bases else None
+            grad, whole, weight.grad = self._projected.pop(name, None), weight.grad, None
+            if whole is not None and name in self._sizes:
+                grad = self._matrices(name, whole)
+                grad = grad if basis is None else grad @ basis.T
+            if grad is None:
                 continue
-            matrix, grad = (self._matrices(name, values) for values in (weight, weight.grad))
-            weight.grad, basis = None, bases[name].to(grad.device) if name in bases else None
-            grad = grad if basis is None else grad @ basis.T
+            matrix = self._matrices(name, weight)
             mean, square = self.state.get(name) or (torch.zeros_like(grad), torch.zeros_like(grad))
             mean = mean.to(grad).lerp(grad, 1 - _BETAS[0])
             square = square.to(grad).lerp(grad.square(), 1 - _BETAS[1])
