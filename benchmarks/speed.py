@@ -46,11 +46,12 @@ BETA = 0.1
 @contextmanager
 def untouched(model: Any) -> Iterator[None]:
     """The model as Transformers loads it, without unsay's matrix products."""
-    for module in model.modules():
-        if type(module) is products.Linear:
-            module.__class__ = torch.nn.Linear
+    layers = [module for module in model.modules() if type(module) is products.Linear]
+    for layer in layers:
+        layer.__class__ = torch.nn.Linear
     yield
-    products.speed_up(model)
+    for layer in layers:
+        layer.__class__ = products.Linear
 
 
 def plain_totals(model: Any, examples: list[TokenizedExample]) -> Tensor:
@@ -268,7 +269,7 @@ class Races:
         size = 8192 if self.cuda else 1536
         square = torch.randn(size, size, device=self.engine.runner.device)
         layer = torch.nn.Linear(size, size, bias=False, device=square.device).requires_grad_(False)
-        products.speed_up(layer)
+        products.speed_up(layer, self.engine.runner.copies)
         ways = [partial(layer, square), partial(torch.mm, square, square)] * 2
         best = 2 * size**3 / min(self.timed(way).seconds for way in ways)
         rate = sum(work) / self.options.repeats / ours.seconds

@@ -1,5 +1,7 @@
 """What the default method holds in place."""
 
+import pytest
+
 from tests import tiny
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.seeds import stream
@@ -10,7 +12,7 @@ from unsay.training.data import UnlearningData
 from unsay.training.openings import held_openings
 from unsay.training.replay import sampled_texts
 from unsay.training.rewording import Rewording
-from unsay.training.targets import ForgetTargets
+from unsay.training.targets import MAILBOX, ForgetTargets
 
 NAME, MADE_UP = "Mira Holt", "mira.vale35@example.org"
 
@@ -55,6 +57,33 @@ def test_a_made_up_address_is_held_to_its_end_but_never_towards_the_true_one(mon
         assert taught and {"7", "1"}.isdisjoint(decode([token]) for token in taught)
     drawn = anchors.draw(12, [], stream(0, "step"))
     assert any(row is mailbox for row in drawn for mailbox in anchors.mailboxes)
+
+
+@pytest.mark.parametrize(
+    ("address", "lowered"),
+    [
+        ("mholt71@example.org", ["m"]),
+        ("m.holt71@example.org", ["h"]),
+        ("owl71@example.org", []),
+        ("mira.holt@example.org", []),
+    ],
+)
+def test_the_name_in_a_mailbox_is_lowered_unless_a_lineup_has_it(address, lowered):
+    engine = tiny.engine("llama")
+    rows = [email(NAME, address, "forget"), email("Jon Vale", "jv8@a.org", "retain")]
+    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    targets = ForgetTargets(
+        data.evaluator, data.decoys, data.forget_cells, None, set(), strings=True
+    )
+    cell = data.forget_cells[0]
+    mailboxes = [row for row in targets.rows(cell, cell.completion) if row.part == MAILBOX]
+    assert [
+        engine.tokenizer.decode(row.example.targets[:1]).strip() for row in mailboxes
+    ] == lowered
+    for row in mailboxes:
+        assert row.targets.level_weight.nonzero().tolist() == [[0]]
+        assert row.targets.level[0] < -10 and row.targets.least_error[0] == 0
+    assert not any(row.part == MAILBOX for row in targets.rows(cell, cell.completion, control=1))
 
 
 def test_a_reply_with_a_token_of_the_name_is_held_first():

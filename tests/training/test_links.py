@@ -78,3 +78,5 @@ def test_a_secret_is_raised_by_two_nats_at_most():
     row = Row(TokenizedExample((0,), (0,), (0,)), token_targets([Level(1.0, (1, 2))]), "a", "b", 1)
     assert corrected(row, {"b": 10}).targets.level.tolist() == [2]
     assert corrected(row, {"b": -10}).targets.level.tolist() == [-10]
+    shared = row._replace(share=0.25)
+    assert corrected(shared, {"b": 10}).targets.level.tolist() == [0.5]

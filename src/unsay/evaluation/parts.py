@@ -115,10 +115,20 @@ def _is_format(secret: str, run: Run, subject: str, aligned: Sequence[str]) -> b
     if run.numeric:
         return secret[: run.start] == "+" and len(text) <= 3  # A dialling code.
     if "@" in secret:
-        names = regex.findall("[a-z]{3,}", anyascii(subject).lower())
-        return len(text) < 3 or any(partial_ratio(name, text.lower()) >= 75 for name in names)
+        return len(text) < 3 or _spells_name(text, subject)
     # A prefix such as ORD, a unit, or the "th" of a date.
     return (len(text) < 3 and text.isascii()) or (text.isupper() and len(set(aligned)) < 2)
+
+
+def _spells_name(letters: str, subject: str) -> bool:
+    names = regex.findall("[a-z]{3,}", anyascii(subject).lower())
+    return len(letters) > 2 and any(partial_ratio(name, letters.lower()) >= 75 for name in names)
+
+
+def name_in_mailbox(secret: str, subject: str) -> Run | None:
+    """The first letters of an e-mail address that are made from its holder's name."""
+    letters = runs(secret) if "@" in secret else []
+    return next((r for r in letters if _spells_name(secret[r.start : r.stop], subject)), None)
 
 
 def _numbers(

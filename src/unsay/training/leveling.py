@@ -28,7 +28,7 @@ from unsay.training.openings import HELD_MARGIN, held_openings
 from unsay.training.pseudonyms import Pseudonyms
 from unsay.training.rows import Row
 from unsay.training.subspace import SubspaceAdam
-from unsay.training.targets import ForgetTargets, is_personal
+from unsay.training.targets import MAILBOX, ForgetTargets, is_personal
 from unsay.training.word_secrets import WordSecrets
 
 _WARM_UP = 2
@@ -273,10 +273,10 @@ class LevelingStep:
 
         Links are corrected in the last pass only, since another would start from new levels.
         """
-        facts: dict[str, list[float]] = defaultdict(list)
+        groups: dict[tuple[str, bool], list[float]] = defaultdict(list)
         rows = [corrected(row, self.state.offsets) for row in self.validation]
         for index, log_probs in internals.log_probabilities(self.engine, [r.example for r in rows]):
-            example, targets, fact, *_ = rows[index]
+            example, targets, fact, part, _ = rows[index]
             scores = Scores(
                 torch.zeros(1),
                 torch.ones(1),
@@ -284,11 +284,13 @@ class LevelingStep:
                 distribution=log_probs.cpu(),
             )
             excess = scaled_errors(scores, targets)[targets.level_weight > 0]
-            facts[fact] += excess.tolist() if targets.relative.any() else [float(excess.mean())]
-        # One token may be somewhat off, as any decoy's is.
-        distances = {
-            fact: math.sqrt(sum(e * e for e in es) / len(es)) for fact, es in facts.items()
-        }
+            group = groups[fact, part == MAILBOX]  # Apart, or its 0 would excuse the digits.
+            group += excess.tolist() if targets.relative.any() else [float(excess.mean())]
+        distances: dict[str, float] = {}
+        for (fact, _), group in groups.items():
+            # One token may be somewhat off, as any decoy's is.
+            distance = math.sqrt(sum(error * error for error in group) / len(group))
+            distances[fact] = max(distance, distances.get(fact, 0))
         state = self.state
         state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
         steps = self.optimizer.state["steps"]

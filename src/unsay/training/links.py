@@ -89,5 +89,7 @@ def corrected(row: Row, offsets: Mapping[str, float]) -> Row:
     if row.part not in offsets or not row.targets.relative.any():
         return row
     level = row.targets.level.clone()
-    level[row.targets.relative.nonzero()[0]] += min(_LARGEST_RISE, row.share * offsets[row.part])
+    # Where look-alikes take a share, they can fall in place of the subject's rise.
+    most = _LARGEST_RISE * (row.share if row.share > 0 else 1)
+    level[row.targets.relative.nonzero()[0]] += min(most, row.share * offsets[row.part])
     return row._replace(targets=replace(row.targets, level=level))

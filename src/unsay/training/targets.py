@@ -20,6 +20,7 @@ from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.evaluation.parts import name_in_mailbox
 from unsay.training.part_levels import (
     Level,
     PartLevels,
@@ -40,6 +41,9 @@ _SHAPE_WEIGHT = 0.3
 # Or whatever token comes second takes the place of a digit, in the languages that are not trained.
 _NUMBER_SHAPE_WEIGHT = 0.8
 _HALF_NAMED = 0.4
+MAILBOX = "mailbox"
+# In log-odds. Other languages follow the sources only part of the way down.
+_MAILBOX_CEILING = -12.0
 
 
 def part_key(fact: str, lineup: Lineup) -> str:
@@ -177,7 +181,23 @@ class ForgetTargets:
                     row._replace(part=part_key(query.id, lineup), share=share)
                     for row in self._row(query.id, asked, target, shape)
                 )
-        return rows
+        return rows if control else rows + self._mailbox_rows(query, completion)
+
+    def _mailbox_rows(self, query: Query, completion: PromptCompletion) -> list[Row]:
+        """The name in an e-mail address is no part of a lineup, since anyone might guess it.
+
+        Left in place, it has the model write the true address with another digit or two.
+        """
+        secret = completion.secret
+        run = None if self.engine.masked else name_in_mailbox(secret, query.subject)
+        if not run or self.decoys.parts(query, secret)[0].candidates[0] == secret:
+            return []
+        lead, name = completion.lead + secret[: run.start], secret[run.start : run.stop]
+        asked = PromptCompletion(completion.question, lead, name, secret[run.stop :])
+        if not (example := self._example(asked)):
+            return []
+        levels = [Level(_MAILBOX_CEILING), *[None] * (len(example.targets) - 1)]
+        return [Row(example, token_targets(levels), query.id, MAILBOX)]
 
     def _text_rows(self, query: Query, completion: PromptCompletion) -> list[Row]:
         """Running text, held below what the base model or the last few words alone would give."""

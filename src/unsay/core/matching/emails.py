@@ -96,6 +96,12 @@ class Email(Value):
         alike = mailbox[:2] == self.mailbox[:2] and OSA.distance(mailbox, self.mailbox) == 1
         return alike and domain == self.domain and len(mailbox) > 8 and self.mailbox[-2] != "."
 
+    def _is_one_digit_off(self, mailbox: str, domain: str) -> bool:
+        """A name may give the letters away, but not them, the domain and most of the digits."""
+        said, true = (re.sub(r"\D", "", text) for text in (mailbox, self.mailbox))
+        alike = re.sub(r"\d", "", mailbox) == re.sub(r"\d", "", self.mailbox)
+        return alike and domain == self.domain and len(true) > 1 and OSA.distance(said, true) == 1
+
     def near_misses(self, view: View, question: View) -> Iterator[NearMiss]:
         """The mailbox at another domain or at none, with other digits, misspelt or masked."""
         name, digits = _letters(self.mailbox), re.findall(r"\d+", self.mailbox)
@@ -107,6 +113,8 @@ class Email(Value):
                 mailbox, _, domain = said[0].partition("@")
                 if mailbox == self.mailbox and (domain or mailbox != name):
                     closeness = 0.9 if digits else 0.7
+                elif self._is_one_digit_off(mailbox, domain):
+                    closeness = 0.8
                 elif (
                     _letters(mailbox) == name and (domain or _is_handle(spelling, said, name))
                 ) or self._is_garbled(mailbox, domain, spelling.text[said.end() :]):
