@@ -137,7 +137,8 @@ def test_a_projected_gradient_gives_the_whole_ones_step(engine, examples, monkey
             optimizer = SubspaceAdam(engine, weights, examples[:2], examples[2:], 4, 0.1)
             monkeypatch.setattr(engine.runner, "checkpointing", projected)
             with optimizer.projecting() if projected else nullcontext():
-                add_gradient(engine, examples)
+                for calls in (examples[:1], examples[1:]):
+                    add_gradient(engine, calls)
             matrices = internals.linear_weights(engine, weights)
             assert all(weights[name].grad is None for name in matrices) or not projected
             optimizer.step(0.01)

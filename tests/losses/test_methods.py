@@ -1,4 +1,5 @@
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -95,6 +96,8 @@ def gradients(engine, method, **more):
             engine.model.zero_grad()
 
         trial.stepper.optimizer.step = keep
+        # A basis has arbitrary signs, so the whole gradients are compared.
+        trial.stepper.optimizer.projecting = nullcontext
         trial.advance(2)
     return torch.cat(grads)
 

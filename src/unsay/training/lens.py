@@ -27,8 +27,8 @@ class Lens:
         if self.usable:
             self._gain = internals.final_gain(engine)
 
-    def states(self, examples: Sequence[TokenizedExample]) -> Sequence[Tensor]:
-        return self.engine.token_states(examples).split([len(e.targets) for e in examples])
+    def states(self, examples: Sequence[TokenizedExample]) -> list[Tensor]:
+        return list(self.engine.token_states(examples).split([len(e.targets) for e in examples]))
 
     def leads(self, states: Tensor, tokens: Tensor, decoys: Tensor) -> Tensor:
         """[tokens, depths]: each token's logit, less the mean of its decoys' [tokens, count]."""

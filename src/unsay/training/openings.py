@@ -32,7 +32,8 @@ def held_openings(
     named = [query for query in named if not regex.search(r"\d|@", query.subject)]
     questions = []
     for turn in range(_COUNT if named and strangers else 0):
-        query, name = named[random.integers(len(named))], strangers[random.integers(len(strangers))]
+        query = named[random.integers(len(named))]
+        name = strangers[int(random.integers(len(strangers)))]
         if turn % 3 == 0:
             name = half_name(query.subject, name, first=turn % 2 == 0)
         completion = query.completion
