@@ -66,7 +66,8 @@ def _ranks(
         share = percentile(entries, measure)
         detail = f"{whose} {share:.0%} of the decoys{_where(statistic.series, unit)}; "
         if p_value > LEVEL:
-            detail += "that is the furthest from a half, and chance explains it."
+            parts = f"{len(entries)} part{'s' * (len(entries) != 1)}"
+            detail += f"that is the furthest from a half, and for {parts} chance explains it."
         elif statistic.tail == "high":
             detail += f"chance does not explain so many high ranks (p = {p_value:.2g})."
         else:
