@@ -195,7 +195,7 @@ class Engine:
         examples, total = [example for example, _ in jobs], torch.zeros(len(jobs))
         replies: list[list[Reply]] = [[] for _ in examples]
         for batch in self.runner.batches(_tokens(examples)):
-            scored, rows = _scored_indices(batch, examples)
+            scored, rows = scored_indices(batch, examples)
             logits, _ = self.runner.run(batch.inputs, scored)
             members = [examples[index] for index in batch.paths]
             total[list(batch.paths)] = self._scores(logits, rows, members).total.cpu()
@@ -227,7 +227,7 @@ class Engine:
     ) -> list[Tensor]:
         states: dict[int, Tensor] = {}
         for batch in self.runner.batches(_tokens(examples)):
-            scored, rows = _scored_indices(batch, examples)
+            scored, rows = scored_indices(batch, examples)
             _, output = self.runner.run(batch.inputs, scored, states_only=True)
             rows = [example_rows[:count] for example_rows in rows]
             parts = self._states_at(output, scored, rows).cpu().split(list(map(len, rows)))
@@ -238,7 +238,7 @@ class Engine:
     def _score_batch(
         self, batch: Batch, examples: Sequence[TokenizedExample], needs: Set[str]
     ) -> Scores:
-        scored, rows = _scored_indices(batch, examples)
+        scored, rows = scored_indices(batch, examples)
         options = {"output_hidden_states": True} if "states" in needs else {}
         logits, output = self.runner.run(batch.inputs, scored, **options)
         scores = self._scores(logits, rows, [examples[index] for index in batch.paths], needs)
@@ -303,7 +303,7 @@ def _plain_scores(totals: list[float], examples: Sequence[TokenizedExample]) -> 
     )
 
 
-def _scored_indices(
+def scored_indices(
     batch: Batch, examples: Sequence[TokenizedExample]
 ) -> tuple[list[int], list[list[int]]]:
     return distinct_indices(

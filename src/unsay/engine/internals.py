@@ -18,9 +18,8 @@ from transformers.pytorch_utils import Conv1D
 from unsay.core.errors import InputError
 from unsay.engine import low_rank
 from unsay.engine.distributed import data_parallel
-from unsay.engine.engine import Engine
+from unsay.engine.engine import Engine, scored_indices
 from unsay.engine.experts import ExpertWeight, find_experts, is_expert_stack
-from unsay.engine.packing import distinct_indices
 from unsay.engine.precision import downcast_unchanged, upcast
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import (
@@ -301,9 +300,7 @@ def log_probabilities(
 ) -> Iterator[tuple[int, Tensor]]:
     """Each example's index and whole distributions [targets, vocabulary], in no set order."""
     for batch in engine.runner.batches([example.tokens for example in examples]):
-        scored, rows = distinct_indices(
-            [path[at] for at in examples[index].positions] for index, path in batch.paths.items()
-        )
+        scored, rows = scored_indices(batch, examples)
         distributions = engine.runner.run(batch.inputs, scored)[0].log_softmax(-1)
         for index, example_rows in zip(batch.paths, rows, strict=True):
             yield index, distributions[example_rows]
