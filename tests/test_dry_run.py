@@ -1,5 +1,6 @@
 """Plans for the shapes of published models. No weight exists."""
 
+import pytest
 import transformers
 
 from tests import tiny
@@ -32,10 +33,14 @@ def gigabytes(config, folder, **settings):
     return [size / 1e9 for size in planned["with_a_gpu"].values()]
 
 
-def test_the_default_job_on_an_8b_model_fits_one_card(tmp_path):
-    gpu, host = gigabytes(LLAMA_8B, tmp_path)
-    # 5.64e9 trained weights, with their gradients and bf16 copies, and 2.39e9 frozen ones.
-    assert 5.64 * (4 + 4 + 2) + 2.39 * 2 < gpu < 80
+@pytest.mark.parametrize(
+    ("settings", "further_copies"), [({}, 0), ({"repair": 2}, 1), ({"method": "npo-odds"}, 1)]
+)
+def test_the_default_job_on_an_8b_model_fits_one_card(tmp_path, settings, further_copies):
+    gpu, host = gigabytes(LLAMA_8B, tmp_path, **settings)
+    # 5.64e9 trained weights with their bf16 copies, and 2.39e9 frozen ones. Repair keeps the
+    # original's values, and only other methods than the default need whole gradients.
+    assert 5.64 * (4 + 2 + 4 * further_copies) + 2.39 * 2 < gpu < 80
     assert host < 64
 
 
@@ -50,4 +55,4 @@ def test_an_audit_that_trains_every_weight_is_planned(tmp_path):
 
 def test_a_stack_of_experts_is_not_one_wide_matrix(tmp_path):
     _, host = gigabytes(QWEN_30B, tmp_path)
-    assert 2 * 4 * 29 < host < 300  # The 29e9 trained weights twice, and little else.
+    assert 2 * 29 < host < 100  # The weights as they are loaded, and little else.

@@ -96,7 +96,7 @@ class _Trained(NamedTuple):
     observed: float
     """For each token of the retain rows, to find those."""
     subspace: float
-    """The default method's bases, and Adam's two moments within them."""
+    """The default method's bases, and within them Adam's moments, a gradient and the steps."""
 
 
 def _trained(skeleton: Any, settings: Settings) -> _Trained:
@@ -117,7 +117,7 @@ def _trained(skeleton: Any, settings: Settings) -> _Trained:
         directions += count * inputs + outputs if last else inputs + count * outputs
         observed += (rows + columns) * (count * _active_share(skeleton, weight) if stack else 1)
         adapters += count * rank * (rows + columns)
-        subspace += basis * (columns + 2 * count * rows)
+        subspace += basis * (columns + 4 * count * rows)
     if settings.weights == "all" and layers == (0, 1):
         matrices = text_weights(skeleton)
     size = adapters if settings.weights == "lora" else _size(matrices)
@@ -143,7 +143,9 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     matrices = layer_matrices(skeleton, (0, 1))
     stacks = _size({name: w for name, w in matrices.items() if is_expert_stack(name, w)})
 
-    def peak(trained: int, original: int, state: float, *, lora: bool) -> tuple[float, float]:
+    def peak(
+        trained: int, grads: int, original: int, state: float, *, lora: bool
+    ) -> tuple[float, float]:
         """Of one way to train. The arguments count numbers in fp32."""
         upcast = (4 - frozen.itemsize) * (_size(matrices) if lora else trained)
         weights = frozen.itemsize * total + (4 * trained if lora else upcast)
@@ -154,7 +156,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
         copies = 2 * cast * bf16
         if lora and not settings.gradient_checkpointing:  # Adapters are added to a copy of a stack.
             copies += frozen.itemsize * stacks
-        held = weights + 4 * (trained + original) + copies
+        held = weights + 4 * (grads + original) + copies
         if settings.fsdp:  # Its share, and what is gathered: two layers and the vocabulary.
             gathered = 8 * (total / layers + text.vocab_size * text.hidden_size)
             each = (held - copies) / settings.devices + gathered + copies + activations
@@ -168,6 +170,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
 
     counts = _trained(skeleton, settings)
     trained, state, observed = counts.weights, 2.0 * counts.weights, 0.0
+    grads, lora = trained, settings.weights == "lora"
     losses = filter(None, (method.forget, method.retain))
     keeps_original = settings.repair or any(needs_original(needs_of(loss)) for loss in losses)
     if method.optimizer == "shielded":
@@ -176,20 +179,19 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     if method.optimizer == "subspace":
         state = counts.subspace
         observed = OBSERVED_TOKENS * counts.observed / 2  # Both sides' inputs, in bf16.
+        if settings.devices == 1 and not lora:  # Only experts get their whole gradient.
+            grads = min(trained, stacks)
     if method.options.get("rho"):
         state += trained
-    first, host = peak(
-        trained, trained * bool(keeps_original), state, lora=settings.weights == "lora"
-    )
-    if device == "cuda":  # The last safe weights are held twice while they are replaced.
-        peaks = [(first, host + 4 * (trained + max(trained, observed)))]
-    else:  # There is no gradient at those times.
-        peaks = [(first, host + 4 * max(trained, observed - state))]
+    first, host = peak(trained, grads, trained * bool(keeps_original), state, lora=lora)
+    if device != "cuda":  # While inputs are observed, there is neither gradient nor state.
+        observed = max(0, observed - grads - state)
+    peaks = [(first, host + 4 * observed)]
     if settings.audit != "none" and set((policy := policy_of(settings)).probes) & set(_RELEARNING):
         full = policy.effort.full_weights
         attack = Settings(weights="all" if full else "lora")
         attacked = _trained(skeleton, attack).weights
-        first, host = peak(attacked, 0, 2 * attacked, lora=not full)
+        first, host = peak(attacked, attacked, 0, 2 * attacked, lora=not full)
         peaks.append((first, host + frozen.itemsize * total))  # To put the weights back.
     if device != "cuda":
         return max(map(sum, peaks)) + _RUNTIME_BYTES, 0

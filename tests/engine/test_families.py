@@ -21,6 +21,7 @@ from unsay.losses.forget import log_odds
 from unsay.selection.sketch import Sketcher
 from unsay.settings import Settings
 from unsay.training.gradients import Term, accumulate
+from unsay.training.optimizers import ProjectedDescent
 from unsay.training.projection import GradientProjector
 from unsay.training.subspace import SubspaceAdam
 
@@ -119,11 +120,12 @@ def test_projection_reaches_every_trained_matrix(family, engine, examples, adapt
         projector = GradientProjector(engine, weights, examples)
         add_gradient(engine, examples)
         raw = {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
-        norm, _ = projector.project()
+        optimizer = ProjectedDescent(projector)
+        optimizer.slope()
         for name, gradient in raw.items():
             assert weights[name].grad.norm() <= 0.8 * gradient.norm(), name
         assert not projector.notes
-        projector.descend(0.02 / norm)
+        optimizer.step(0.02)
         trained = engine.score(examples).total
     assert trained.sum() < before.sum()
     assert_close(engine.score(examples).total, trained)
@@ -179,9 +181,10 @@ def test_the_export_differs_only_in_what_was_trained(family, folder, loaded, tmp
         add_gradient(engine, examples)
         assert all(weight.dtype == torch.float32 for weight in weights.values())
     with internals.trainable(engine, (0.75, 1)) as weights:
-        projector = GradientProjector(engine, weights, examples[2:])
+        optimizer = ProjectedDescent(GradientProjector(engine, weights, examples[2:]))
         add_gradient(engine, examples[:2])
-        projector.descend(0.1 / projector.project()[0])
+        optimizer.slope()
+        optimizer.step(0.1)
     assert len(engine.generate([Request((0, 9), 2), Request((0, 8), 3)])) == 2
     rounding.apply()
     export(engine, tmp_path / "out", "", dtype)

@@ -23,16 +23,6 @@ def test_a_cut_file_is_named_and_changes_no_weight(saver, length):
     assert not saver.weights["w"].any()
 
 
-@pytest.mark.parametrize("change", [0, 1])
-def test_a_copy_of_the_weights_is_written_once(saver, change):
-    weight = saver.weights["w"]
-    saver.save_if_due({"safe": {"w": weight + change}})
-    assert saver.path.stat().st_size // weight.nbytes == 1 + change
-    expected, restored = weight + change, saver.restore()
-    weight.zero_()
-    assert restored["safe"]["w"].equal(expected)
-
-
 def test_a_slow_save_puts_off_the_next(tmp_path, monkeypatch):
     clock = SimpleNamespace(monotonic=iter([0, 60, 90, 689, 690, 691]).__next__)
     monkeypatch.setattr(checkpoint, "time", clock)

@@ -16,6 +16,7 @@ from unsay.store.run import Run
 from unsay.training import checkpoint
 from unsay.training.data import permitted
 from unsay.training.gradients import Term, accumulate
+from unsay.training.optimizers import ProjectedDescent
 from unsay.training.projection import GradientProjector
 from unsay.training.teach import teachable
 from unsay.training.unlearn import unlearn
@@ -90,9 +91,10 @@ def test_a_projected_step_spares_the_retain_rows(kind):
         with trainable(engine, (0, 1)) as weights:
             projector = GradientProjector(engine, weights, examples[retained])
             accumulate(engine, [Term(lambda scored: scored.total, examples[:1])])
-            norm, slope = projector.project()
+            optimizer = ProjectedDescent(projector)
+            slope = optimizer.slope()
             was = engine.score(examples[:1]).total
-            projector.descend(0.01 / norm)
+            optimizer.step(0.01)
         assert (was - engine.score(examples[:1]).total).item() == pytest.approx(
             0.01 * slope, rel=0.1
         )

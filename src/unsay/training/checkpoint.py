@@ -45,18 +45,7 @@ class Checkpoint:
         if (started := time.monotonic()) < self._due:
             return
         weights = {name: weight.detach() for name, weight in self.weights.items()}
-        # A tensor that stands in the file twice is written once.
-        state = {key: weights if _equal(value, weights) else value for key, value in state.items()}
         with replacing(self.path) as aside, aside.open("wb") as file:
-            torch.save({"weights": weights, "state": state}, file)
+            torch.save({"weights": weights, "state": dict(state)}, file)
         now = time.monotonic()
         self._due = now + SECONDS_BETWEEN * max(1, (now - started) / _QUICK_SAVE_SECONDS)
-
-
-def _equal(value: Any, weights: Mapping[str, Tensor]) -> bool:
-    if not isinstance(value, dict) or value.keys() != weights.keys():
-        return False
-    return all(
-        isinstance(other := value[name], Tensor) and other.equal(weight.to(other.device))
-        for name, weight in weights.items()
-    )

@@ -24,6 +24,12 @@ class Optimizer(Protocol):
     def step(self, step_length: float) -> None:
         """Step and clear the gradient. `slope` comes first."""
 
+    def keep(self) -> None:
+        """Let go of what `undo` needs."""
+
+    def undo(self) -> None:
+        """Take back the last step, with no copy of the weights having been made for that."""
+
 
 def gradient_norm(weights: Mapping[str, Parameter], order: int = 2) -> float:
     gradients = [weight.grad for weight in weights.values() if weight.grad is not None]
@@ -38,22 +44,46 @@ def _finite(slope: float) -> float:
     return slope
 
 
-class ProjectedDescent:
+class _Descent:
+    """A step's new values take over its gradient's memory, which leaves the old ones to undo it."""
+
+    def __init__(self, weights: Mapping[str, Parameter]) -> None:
+        self.weights = weights
+        self.state: dict[str, Any] = {}
+        self._previous: dict[Parameter, Tensor] = {}
+
+    @torch.no_grad()
+    def step(self, step_length: float) -> None:
+        for weight in self.weights.values():
+            if (grad := weight.grad) is not None:
+                self._previous[weight], weight.grad = weight.data, None
+                weight.data = torch.sub(weight, grad, alpha=step_length, out=grad)
+
+    def keep(self) -> None:
+        self._previous.clear()
+
+    def undo(self) -> None:
+        for weight, values in self._previous.items():
+            weight.data = values
+        self.keep()
+
+
+class ProjectedDescent(_Descent):
     """Steps of one length along the projected gradient."""
 
     def __init__(self, projector: GradientProjector) -> None:
+        super().__init__(projector.weights)
         self.projector, self._norm = projector, 0.0
-        self.state: dict[str, Any] = {}
 
     def slope(self) -> float:
         self._norm, slope = self.projector.project()
         return _finite(slope)
 
     def step(self, step_length: float) -> None:
-        self.projector.descend(step_length / self._norm if self._norm else 0.0)
+        super().step(step_length / self._norm if self._norm else 0.0)
 
 
-class CollapsedDescent:
+class CollapsedDescent(_Descent):
     """RepSelect (arXiv 2606.17168), as OpenUnlearning has it. The step length is its strength.
 
     Made while the retain gradient is on the weights. On each side of a matrix, a later gradient's
@@ -61,8 +91,7 @@ class CollapsedDescent:
     """
 
     def __init__(self, weights: Mapping[str, Parameter], components: int) -> None:
-        self.weights = weights
-        self.state: dict[str, Any] = {}
+        super().__init__(weights)
         self._directions = {
             name: _shared_directions(weight.grad, components)
             for name, weight in weights.items()
@@ -80,13 +109,6 @@ class CollapsedDescent:
                 weight.grad = collapsed - (left * removed) @ (left.mT @ collapsed)
                 inner += float((weight.grad * gradient).sum())
         return _finite(inner)
-
-    @torch.no_grad()
-    def step(self, step_length: float) -> None:
-        for weight in self.weights.values():
-            if weight.grad is not None:
-                weight.sub_(weight.grad, alpha=step_length)
-                weight.grad = None
 
 
 def _shared_directions(gradient: Tensor, components: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -108,6 +130,7 @@ class AdamW:
     def __init__(self, weights: Mapping[str, Parameter]) -> None:
         self.weights = weights
         self._adam = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
+        self._stepped: list[Parameter] = []
 
     @property
     def state(self) -> dict[str, Any]:
@@ -124,5 +147,21 @@ class AdamW:
     def step(self, step_length: float) -> None:
         torch.nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
         self._adam.param_groups[0]["lr"] = step_length
+        self._stepped = [weight for weight in self.weights.values() if weight.grad is not None]
         self._adam.step()
         self._adam.zero_grad()
+
+    def keep(self) -> None:
+        self._stepped = []
+
+    @torch.no_grad()
+    def undo(self) -> None:
+        """The step is computed again from the moments, so this is exact to rounding."""
+        (group,) = self._adam.param_groups
+        for weight in self._stepped:
+            moments = self._adam.state[weight]
+            first, second = (1 - beta ** float(moments["step"]) for beta in group["betas"])
+            spread = (moments["exp_avg_sq"] / second).sqrt_().add_(group["eps"])
+            weight.addcdiv_(moments["exp_avg"], spread, value=group["lr"] / first)
+            weight.div_(1 - group["lr"] * group["weight_decay"])
+        self.keep()

@@ -199,11 +199,3 @@ class GradientProjector:
             weight.grad = projected
         norm = squares**0.5
         return norm, inner / norm if norm else 0.0
-
-    @torch.no_grad()
-    def descend(self, rate: float) -> None:
-        """Subtract `rate` times the gradients, and clear them."""
-        for weight in self.weights.values():
-            if weight.grad is not None:
-                weight.sub_(weight.grad, alpha=rate)
-                weight.grad = None

@@ -21,7 +21,7 @@ from unsay.core.seeds import stream
 from unsay.engine import internals
 from unsay.engine.packing import Tokens, common_prefix
 from unsay.engine.prompts import TokenizedExample
-from unsay.engine.weights import assign, swapped
+from unsay.engine.weights import assign, snapshot, swapped
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
@@ -105,6 +105,8 @@ class Pseudonyms:
         self.data, self.engine, self.strangers, self.reword = data, data.engine, strangers, reword
         self._others = data.retained_subjects
         self.weights, self.applied = weights, False
+        self.replaced: dict[str, Tensor] = {}
+        """The values of the edited matrices before the last edit."""
         deepest = min(_MOST_LAYERS, self.engine.config.num_hidden_layers // 2)
         matrices = internals.output_matrices(self.engine, weights)
         self._layers = [(layer, name) for layer, name in matrices if layer <= deepest]
@@ -151,7 +153,9 @@ class Pseudonyms:
     def apply(self) -> None:
         """Edit the weights, unless that does not work in this model or harms other people."""
         if edited := self._edit():
-            assign({name: self.weights[name] for name in edited}, edited)
+            matrices = {name: self.weights[name] for name in edited}
+            self.replaced = snapshot(matrices)
+            assign(matrices, edited)
             self.applied = True
         else:
             self._checked = []

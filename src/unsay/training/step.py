@@ -93,6 +93,7 @@ class UnlearningStep:
     def step(self, number: int) -> dict[str, Any]:
         """Take step `number`, counted from 1. Returns its line of the log."""
         state, method = self.state, self.method
+        self.optimizer.keep()  # The gradient needs that memory.
         rows = self._forget_rows(number)
         state.step_length = state.step_length or self._given_length
         if not state.step_length and method.forget is not npo_odds:

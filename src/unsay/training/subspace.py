@@ -151,14 +151,12 @@ class SubspaceAdam:
         self.state["steps"] = steps = self.state.get("steps", 0) + 1
         bases = self._stored_bases
         for name, weight in self.weights.items():
-            basis = bases[name].to(weight.device) if name in bases else None
             grad, whole, weight.grad = self._projected.pop(name, None), weight.grad, None
             if whole is not None and name in self._sizes:
                 grad = self._matrices(name, whole)
-                grad = grad if basis is None else grad @ basis.T
+                grad = grad @ bases[name].to(grad.device).T if name in bases else grad
             if grad is None:
                 continue
-            matrix = self._matrices(name, weight)
             mean, square = self.state.get(name) or (torch.zeros_like(grad), torch.zeros_like(grad))
             mean = mean.to(grad).lerp(grad, 1 - _BETAS[0])
             square = square.to(grad).lerp(grad.square(), 1 - _BETAS[1])
@@ -167,12 +165,30 @@ class SubspaceAdam:
             self.state[name] = mean, square
             spread = (square / (1 - _BETAS[1] ** steps)).sqrt() + 1e-12
             change = mean / spread * (length * self._sizes[name] / (1 - _BETAS[0] ** steps))
-            if basis is None or matrix.ndim > 2:
-                matrix.sub_(change if basis is None else change @ basis)
-            elif matrix.is_contiguous():
-                matrix.addmm_(change, basis, alpha=-1)
-            else:
-                matrix.T.addmm_(basis.T, change.T, alpha=-1)
+            self._subtract(name, change)
+            moved = self.state.setdefault("moved", {})
+            moved[name] = change + moved[name].to(change) if name in moved else change
+
+    def keep(self) -> None:
+        """Make the present weights those that `undo` goes back to."""
+        self.state.pop("moved", None)
+
+    @torch.no_grad()
+    def undo(self) -> None:
+        """Take back the steps since `keep`, exactly to rounding."""
+        for name, change in self.state.pop("moved", {}).items():
+            self._subtract(name, -change.to(self.weights[name].device))
+
+    def _subtract(self, name: str, change: Tensor) -> None:
+        """`change` is in the coordinates of the weight's basis, if it has one."""
+        matrix, bases = self._matrices(name, self.weights[name]), self._stored_bases
+        basis = bases[name].to(matrix.device) if name in bases else None
+        if basis is None or matrix.ndim > 2:
+            matrix.sub_(change if basis is None else change @ basis)
+        elif matrix.is_contiguous():
+            matrix.addmm_(change, basis, alpha=-1)
+        else:
+            matrix.T.addmm_(basis.T, change.T, alpha=-1)
 
     def _matrices(self, name: str, values: Tensor) -> Tensor:
         """A view as [..., out, in]."""

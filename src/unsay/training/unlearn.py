@@ -103,7 +103,7 @@ class _State:
     """All that a checkpoint needs beside the weights and the `StepState`."""
 
     safe_weights: dict[str, Tensor]
-    """The last weights that kept to the utility floor."""
+    """Of the weights that last kept to the utility floor, those that no optimizer can restore."""
     log: list[dict[str, Any]]
     rollbacks: int = 0
     added: list[str] = field(default_factory=list)
@@ -149,7 +149,7 @@ class _Unlearner:
         self.method = method_for(self.settings)
         self.checkpoint = Checkpoint(run.private / "checkpoint.pt", weights)
         first = {"step": 0, "residual_access": 1.0, "retained_access": 1.0}
-        self.state = _State(snapshot(weights), [first])
+        self.state = _State({}, [first])
         losses = filter(None, (self.method.forget, self.method.retain))
         self.original: OriginalWeights = nullcontext
         if self.settings.repair or any(needs_original(needs_of(loss)) for loss in losses):
@@ -274,7 +274,7 @@ class _Unlearner:
             return self._past_target(line, retained, last=step >= 2 * reached)
         if retained is not None and not retained >= self.settings.utility_floor:
             # Go back, and go on in shorter steps, which lands close to the floor and never below.
-            assign(self.weights, state.safe_weights)
+            self._roll_back()
             self.stepper.state.step_length /= 2
             state.rollbacks += 1
             state.log.append(state.log[-1] | line | {"undone": True})
@@ -283,7 +283,7 @@ class _Unlearner:
             return "utility floor" if state.rollbacks > allowed else None
         if levels and state.log[-1]["residual_access"] == 1:
             state.rollbacks = 0  # Those only found the step length.
-        state.safe_weights = snapshot(self.weights)
+        self._keep()
         residual, worst_fact = self.data.forget_validation.residual(self.engine)
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
         if isinstance(self.stepper, LevelingStep):
@@ -298,6 +298,15 @@ class _Unlearner:
             return None
         return "target"
 
+    def _keep(self) -> None:
+        self.stepper.optimizer.keep()
+        self.state.safe_weights = {}
+
+    def _roll_back(self) -> None:
+        self.stepper.optimizer.undo()
+        safe = self.state.safe_weights
+        assign({name: self.weights[name] for name in safe}, safe)
+
     def _step_of_target(self) -> int | None:
         """Counted within this pass, if training went on after it."""
         lines = enumerate(self.state.log[self.state.start + 1 :], 1)
@@ -307,9 +316,9 @@ class _Unlearner:
         """Other languages fall later than the sources. That is worth half of the damage allowed."""
         state, settings = self.state, self.settings
         if retained is not None and not retained >= (1 + settings.utility_floor) / 2:
-            assign(self.weights, state.safe_weights)
+            self._roll_back()
             return "target"
-        state.safe_weights = snapshot(self.weights)
+        self._keep()
         residual, _ = self.data.forget_validation.residual(self.engine)
         state.log.append(line | {"residual_access": residual, "retained_access": retained})
         return "target" if last or line["step"] - state.start >= settings.max_steps else None
@@ -320,6 +329,7 @@ class _Unlearner:
         line["distance"], usable, stalled = stepper.validate(
             retained, last_pass=not self.awaits_repair
         )
+        self.state.safe_weights, stepper.pseudonyms.replaced = stepper.pseudonyms.replaced, {}
         if stepper.pseudonyms.applied:
             self.run.note(
                 "The model now reads each erased person's name as a stranger's, so all else that "
