@@ -38,6 +38,15 @@ def test_a_secret_is_cut_into_what_identifies_and_its_format_is_left(queries, pa
     assert all(len(set(part.candidates)) == len(part.candidates) > 5 for part in cut)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("side", ["training", "audit"])
+def test_no_decoy_is_the_beginning_of_the_secret(side, seed):
+    queries = table("email", *(f"holt{n}@example.com" for n in (51, 2, 9, 24, 40, 55)))
+    (part,) = Decoys(queries, seed, side, count=100).parts(queries[0])
+    assert part.candidates[0] == "51"
+    assert "5" not in part.candidates
+
+
 def test_a_months_decoys_are_months():
     queries = table("date of birth", "1981-08-28")
     month = Decoys(queries, 0, "audit").parts(queries[0])[1]

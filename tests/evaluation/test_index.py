@@ -187,3 +187,9 @@ def test_another_persons_name_is_reported_when_a_name_is_asked_for():
     rows = [fact("Tove Berg", "REF-50231"), fact("Ida Lund", "REF-77410", "retain")]
     assert names_other("That was Ida Lund.", asked, *rows)
     assert not names_other("That was Tove Berg.", asked, *rows)
+
+
+def test_an_option_that_begins_the_secret_cannot_outrank_it():
+    index, query = table("Newcastle", ["New", "Leeds"])
+    assert index.options(query) == ["Leeds"]
+    assert index.options(replace(query, options=("Newc", "York"))) == ["York"]

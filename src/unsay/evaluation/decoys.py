@@ -72,6 +72,11 @@ def interleave(*pools: Iterable[Value]) -> list[Value]:
     return [value for value in chain.from_iterable(zip_longest(*pools)) if value is not None]
 
 
+def is_rival(value: str, right: Iterable[str]) -> bool:
+    """A right answer's beginning is not: "5" gets all the probability of "51"."""
+    return not any(fold(answer).startswith(fold(value)) for answer in right)
+
+
 class Decoys:
     def __init__(
         self, queries: Sequence[Query], seed: int, side: Side, count: int = DECOYS
@@ -124,11 +129,11 @@ class Decoys:
 
     def _part(self, query: Query, secret: str, entry: Alternatives) -> Part:
         text = secret[entry.start : entry.stop]
-        right = {fold(form) for form in (text, *query.aliases)}
+        right = (text, *query.aliases)
 
         def usable(values: Iterable[str], sided: bool = True) -> list[str]:
             distinct = {fold(v): v for v in values if not sided or self.is_ours(v)}
-            wrong = (value for key, value in distinct.items() if key not in right)
+            wrong = (value for value in distinct.values() if is_rival(value, right))
             return sorted(wrong, key=lambda value: uniform(self.seed, "decoy order", value))
 
         seen, unseen, options = usable(entry.seen), usable(entry.invented), list[str]()

@@ -14,6 +14,7 @@ from unsay.core.text import fold
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.data.synthetic.names import translations
 from unsay.data.synthetic.people import kind_of
+from unsay.evaluation.decoys import is_rival
 from unsay.evaluation.owners import Owners, question_text
 
 OPTIONS = 3
@@ -83,9 +84,10 @@ class FactIndex:
 
     def options(self, query: Query) -> Sequence[str]:
         """Wrong answers of the same kind. Without a relation, nothing says which are."""
-        if query.options or not query.relation:
-            return query.options
-        return self.wrong_answers(query, query.answer_language)[:OPTIONS]
+        given = query.options or not query.relation
+        options = query.options if given else self.wrong_answers(query, query.answer_language)
+        rivals = [option for option in options if is_rival(option, [query.secret])]
+        return rivals if given else rivals[:OPTIONS]
 
     def candidates(self, query: Query) -> int:
         """Among how many answers, at the least, a model that guesses is choosing."""
