@@ -157,3 +157,11 @@ def test_padding_takes_every_shape_that_a_linear_layer_does(shape):
     with torch.autocast("cpu", torch.bfloat16):
         product = products._in_usual_shape(lambda padded: padded @ weight, rows)
         assert product.shape == (*shape[:-1], 5)
+
+
+@pytest.mark.skipif(not products._ONEDNN_BF16, reason="this processor has no bf16 products")
+def test_a_blocked_copy_follows_every_change_of_its_weight(copying, monkeypatch):
+    monkeypatch.setattr(products, "_LARGE", 0)
+    for _ in zip(*map(changes, copying), strict=True):
+        torch.testing.assert_close(*map(scores, copying), atol=0.02, rtol=0)
+    assert any(kept.copy.is_mkldnn for kept in copying[0].runner.copies._copies.values())

@@ -4,9 +4,9 @@ Under bf16 compute, the large matrices of a 16-bit checkpoint stay as they came.
 the residual stream, and whatever trains is in fp32, so that small updates are not rounded away.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from unsay.engine.experts import is_expert_stack
 from unsay.engine.weights import find_blocks
 
 Formats = dict[Tensor, torch.dtype]
+Layout = Callable[[Tensor], Tensor]
 
 
 def upcast(weights: Iterable[Tensor]) -> Formats:
@@ -72,6 +73,14 @@ def upcast_by_layer(model: Any) -> Iterator[None]:
         yield
 
 
+class _Copy(NamedTuple):
+    weight: Tensor
+    values: Tensor
+    """The weight's, held so that no others get their address."""
+    version: int
+    copy: Tensor
+
+
 class WeightCopies:
     """bf16 copies of a model's matrices, which autocast would otherwise make in every call.
 
@@ -86,26 +95,26 @@ class WeightCopies:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.size = 0
-        self._copies: dict[Tensor, tuple[Tensor, int, Tensor]] = {}
-        """By weight: its values, held so no others get their address; its version; the copy."""
+        self._copies: dict[tuple[int, Layout | None], _Copy] = {}
         self._unchanging = False
 
-    def of(self, weight: Tensor) -> Tensor:
-        """What to multiply by in place of `weight`."""
-        kind = weight.device.type
+    def of(self, weight: Tensor, layout: Layout | None = None) -> Tensor:
+        """What to multiply by in place of `weight`: itself, or a copy after `layout`."""
+        kind, key = weight.device.type, (id(weight), layout)
         if weight.dtype == torch.bfloat16 or not torch.is_autocast_enabled(kind):
             return weight
         usable = not weight.requires_grad or (self._unchanging and not torch.is_grad_enabled())
-        if kept := self._copies.get(weight):
-            values, version, copy = kept
+        if kept := self._copies.get(key):
+            _, values, version, copy = kept
             if usable and (values.data_ptr(), version) == (weight.data_ptr(), weight._version):
                 return copy
-            self._drop(weight)
+            self._drop(key)
         if not usable or self.size + 2 * weight.numel() > self.budget:
             return weight
         copy = weight.detach().bfloat16()
-        self._copies[weight] = weight.detach(), weight._version, copy
-        self.size += copy.nbytes
+        copy = layout(copy) if layout else copy
+        self._copies[key] = _Copy(weight, weight.detach(), weight._version, copy)
+        self.size += 2 * weight.numel()
         return copy
 
     @contextmanager
@@ -116,15 +125,15 @@ class WeightCopies:
             yield
         finally:
             self._unchanging = False
-            for weight in [weight for weight in self._copies if weight.requires_grad]:
-                self._drop(weight)
+            for key in [key for key, kept in self._copies.items() if kept.weight.requires_grad]:
+                self._drop(key)
 
     def clear(self) -> None:
         self._copies.clear()
         self.size = 0
 
-    def _drop(self, weight: Tensor) -> None:
-        self.size -= self._copies.pop(weight)[2].nbytes
+    def _drop(self, key: tuple[int, Layout | None]) -> None:
+        self.size -= 2 * self._copies.pop(key).values.numel()
 
 
 def copy_budget(device: torch.device) -> int:

@@ -1,7 +1,8 @@
 """Faster products with large matrices.
 
-In bf16 they use a kept copy of the matrix. In fp32 on the CPU they go through oneDNN, since
-MKL is slow to multiply a few rows by a large matrix, as an output head does at each decoding step.
+In bf16 they use a kept copy of the matrix, which for inference on the CPU is in oneDNN's blocked
+layout. In fp32 on the CPU they go through oneDNN, since MKL is slow to multiply a few rows by a
+large matrix, as an output head does at each decoding step.
 `python benchmarks/speed.py products` measures the difference.
 """
 
@@ -13,13 +14,15 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 from transformers import activations, pytorch_utils
 
-from unsay.engine.precision import WeightCopies
+from unsay.engine.precision import Layout, WeightCopies
 
 # Below this, preparing a oneDNN kernel for each new number of rows costs more than it saves.
 _LARGE = 2**19
 # Below this, casting a matrix takes no longer than looking up its copy.
 _WORTH_A_COPY = 2**15
 _ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_ONEDNN_BF16 = _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+_USUAL_ROWS = 256
 _FEW_ROWS = 96
 _BLOCK = 8192
 _ROW_STEP = 32
@@ -73,6 +76,31 @@ def _in_usual_shape(multiply: Callable[[Tensor], Tensor], input: Tensor) -> Tens
     return product.view(*input.shape[:-1], product.shape[-1])
 
 
+def _blocked(matrix: Tensor) -> Tensor:
+    """oneDNN would otherwise rearrange the whole matrix in every call."""
+    blocked: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix, _USUAL_ROWS)
+    return blocked
+
+
+def _blocked_transpose(matrix: Tensor) -> Tensor:
+    return _blocked(matrix.T.contiguous())
+
+
+def _forward(
+    layer: "Linear | Conv1D", input: Tensor, layout: Layout, multiply: Callable[..., Tensor]
+) -> Tensor:
+    """`multiply` takes the rows, the weight in the layer's layout, and the bias."""
+    weight, bias = layer.weight, layer.bias
+    large = _ONEDNN_BF16 and weight.is_cpu and input.numel() and weight.numel() >= _LARGE
+    # A weight that trains would have to be rearranged after every step.
+    lasting = not (torch.is_grad_enabled() or weight.requires_grad)
+    weight = layer.copies.of(weight, layout if large and lasting else None)
+    if weight.is_mkldnn:
+        input, bias = input.bfloat16().contiguous(), None if bias is None else bias.bfloat16()
+        multiply = _through_onednn
+    return _in_usual_shape(lambda rows: multiply(rows, weight, bias), input)
+
+
 class Linear(torch.nn.Linear):
     copies: WeightCopies
 
@@ -80,8 +108,7 @@ class Linear(torch.nn.Linear):
         plain = self.weight.is_cpu and input.dtype == self.weight.dtype == torch.float32
         large = _ONEDNN and input.numel() and self.weight.numel() >= _LARGE
         if not plain or not large or torch.is_autocast_enabled("cpu"):
-            weight = self.copies.of(self.weight)
-            return _in_usual_shape(lambda rows: linear(rows, weight, self.bias), input)
+            return _forward(self, input, _blocked, linear)
         rows = input.reshape(-1, self.in_features).contiguous()
         product: Tensor = _Product.apply(rows, self.weight, self.bias)  # type: ignore[no-untyped-call]
         return product.view(*input.shape[:-1], self.out_features)
@@ -93,8 +120,9 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
     copies: WeightCopies
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.copies.of(self.weight)
-        return _in_usual_shape(lambda rows: torch.addmm(self.bias, rows, weight), input)
+        return _forward(
+            self, input, _blocked_transpose, lambda rows, w, bias: torch.addmm(bias, rows, w)
+        )
 
 
 def speed_up(model: Any, copies: WeightCopies) -> None:
