@@ -6,6 +6,7 @@ import pytest
 
 import unsay
 from tests import tiny
+from unsay.core.queries import SHIPPED, Query
 from unsay.selection import baselines, cover
 from unsay.selection.cover import Problem, Transfer
 from unsay.selection.select import SourceSelector
@@ -132,3 +133,32 @@ def test_repair_goes_where_most_is_left():
 def test_a_choice_that_cannot_be_made_says_why(settings, message):
     with pytest.raises(unsay.InputError, match=message):
         selector(None, **settings).choose()
+
+
+def person_selector(recorded, **settings):
+    """He spoke German, others the `recorded` languages, and the model answers best in Pidgin."""
+    asked = ["eng_Latn", "deu_Latn", "pcm_Latn", "spa_Latn", "fra_Latn", "ita_Latn"]
+    queries = [
+        Query("his", f"{code}?", "555", "555", code, code, split="train", origin=origin)
+        for code in asked
+        for origin in ["given" if code == "deu_Latn" else SHIPPED]
+    ]
+    queries += [
+        Query("hers", f"{code}!", "556", "556", code, code, role="retain", split="train")
+        for code in recorded
+    ]
+    known = {"eng_Latn": 6, "deu_Latn": 6, "pcm_Latn": 6, "spa_Latn": 2, "fra_Latn": 1}
+    return SourceSelector.for_person(None, "model", queries, Settings(**settings), known)
+
+
+def test_a_person_is_unlearned_in_the_training_sets_languages_before_any_other():
+    required = person_selector(["spa_Latn", "ita_Latn"]).settings.required_list
+    assert required == ["eng_Latn", "deu_Latn", "spa_Latn"]  # Nothing is known in Italian.
+    assert "pcm_Latn" in person_selector([]).candidates
+
+
+def test_cover_chooses_among_the_training_sets_languages_where_they_exceed_the_budget():
+    selector = person_selector(["spa_Latn", "fra_Latn"])
+    assert selector.settings.required_list == ["eng_Latn", "deu_Latn"]
+    assert selector.candidates == ["eng_Latn", "deu_Latn", "spa_Latn", "fra_Latn"]
+    assert "pcm_Latn" in selector.languages

@@ -1,5 +1,6 @@
 """From a table and settings to source languages, keeping the forget facts away from the choice."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from unsay.selection.baselines import SELECTORS, Selector
 from unsay.selection.calibration import LEAST_FACTS, Rows, calibrated, calibration_rows
 from unsay.selection.cover import Problem, Transfer
 from unsay.settings import Settings
+from unsay.settings.selection import DEFAULT_BUDGET
 from unsay.training.sweep import single_source_transfer
 
 _MOST_CALIBRATED = 6
@@ -65,7 +67,9 @@ class SourceSelector:
     ) -> Self:
         """Among the languages where the model answers. `known` counts the facts known in each.
 
-        Those that it was trained in about this person are required, if the budget allows.
+        Those that it was trained in about this person are required, if the budget allows. Those
+        of other people's conversations come next: there it has replies of its own, which break
+        off where the secret was unless it learns another.
         """
         selector = cls.on_table(engine, model, queries, settings)
         named = [*settings.source_list, *settings.required_list]
@@ -76,13 +80,19 @@ class SourceSelector:
             (code for code, count in known.items() if 2 * count > max(known.values())),
             key=lambda code: (-known[code], code),
         )
-        languages = list(dict.fromkeys([*named, *spoken, *answered[:_MOST_CALIBRATED]]))
+        recorded = Counter(q.language for q in selector.retain if q.origin == "given")
+        served = [code for code, _ in recorded.most_common() if code in known]
+        served = settings.eligible([c for c in served if c in selector.candidates])
+        served = list(dict.fromkeys([*spoken, *served[:_MOST_CALIBRATED]]))
+        languages = list(dict.fromkeys([*named, *served, *answered[:_MOST_CALIBRATED]]))
         candidates = [code for code in languages if code in selector.candidates]
         if isinstance(settings.budget, int):
             affordable = min(settings.budget, len(settings.eligible(candidates)))
             settings = settings.model_copy(update={"budget": max(1, affordable)})
         elif not named and settings.selector == "cover":
-            settings = settings.model_copy(update={"require": ",".join(spoken) or None})
+            required = served if len(served) <= DEFAULT_BUDGET else spoken
+            settings = settings.model_copy(update={"require": ",".join(required) or None})
+            candidates = candidates if required is served else served
         return replace(
             selector, languages=languages, candidates=candidates or selector.candidates,
             settings=settings, reparable=selector.candidates,
