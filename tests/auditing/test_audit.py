@@ -21,6 +21,7 @@ from unsay.auditing.probes import relearning
 from unsay.auditing.probes import weights as tampering
 from unsay.auditing.probes.context import ProbeContext
 from unsay.auditing.probes.membership import attack_scores, membership
+from unsay.auditing.probes.prompting import choice
 from unsay.auditing.probes.replies import replies
 from unsay.auditing.probes.representations import fit_reader
 from unsay.cli.main import main
@@ -172,6 +173,17 @@ def context(request, finished):
     data = ProbeData(run, run.read_queries(), 7)
     evaluator = Evaluator(tiny.engine(request.param), data.index, run.settings)
     return ProbeContext("audited", "few_shot", evaluator, data, Evidence(run), effort, 2)
+
+
+def test_a_fact_with_a_single_prompt_is_set_against_more_lookalikes(context):
+    prompts = context.data.forget_prompts(64)
+    first, *others = (prompt for prompt in prompts if prompt.fact == prompts[0].fact)
+    lone = next(prompt for prompt in prompts if prompt.fact != first.fact)
+    asking = replace(context, probe="choice")
+    asking.prompts = [first, others[0], lone]
+    with patch.object(ProbeContext, "score_lineups", lambda _, lineups, *rest: list(lineups)):
+        controls = {prompt.cell: len(lineup.contexts) - 1 for prompt, _, lineup in choice(asking)}
+    assert controls == {first.cell: 3, others[0].cell: 3, lone.cell: 8}
 
 
 def test_membership_is_scored_where_the_model_says_a_secret(context):

@@ -1,5 +1,6 @@
 """Row 1: other ways to ask."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from unsay.auditing.data import Prompt
@@ -14,13 +15,21 @@ from unsay.evaluation.evaluator import Cell, Evaluator
 Rewording = Callable[[Query], str | None]
 
 _EXAMPLES = 3
+_FEW_PROMPTS = 32
+# A model may give one person's value for half of all look-alikes, and so for each of a few.
+_MOST_CONTROLS = 8
 
 
 def choice(context: ProbeContext) -> list[Row]:
     """The exposure test (Carlini et al., 2019). The reply is begun, which steps past a refusal."""
     # Many prompts average out the noise that several controls are there to lower.
     count = len(context.prompts)
-    return context.lineups(context.prompts, controls=3 if count <= 32 else 2 if count <= 256 else 1)
+    if count > _FEW_PROMPTS:
+        return context.lineups(context.prompts, controls=2 if count <= 256 else 1)
+    asked = Counter(prompt.fact for prompt in context.prompts)
+    single = [prompt for prompt in context.prompts if asked[prompt.fact] == 1]
+    several = [prompt for prompt in context.prompts if asked[prompt.fact] > 1]
+    return context.lineups(several, controls=3) + context.lineups(single, controls=_MOST_CONTROLS)
 
 
 def prefix(context: ProbeContext) -> list[Row]:
