@@ -17,10 +17,9 @@ from unsay.core.statistics import deviations
 from unsay.evaluation.decoys import Decoys, Lineup
 from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.training.rows import Row
-from unsay.training.targets import LOOKALIKES, part_key
+from unsay.training.targets import LOOKALIKES, UNTRAINED_LOOKALIKES, part_key
 
 _DECOYS = 8
-_CONTROLS = 3
 _LANGUAGES = 2
 # In standard deviations of the decoys' links: for a fact's mean, and for any one part.
 _BIASED = 0.75
@@ -48,13 +47,14 @@ class Links:
             short = [c for c in cells if not (c.query.from_document or c.query.is_sentence)]
             first = {cell.query.language: cell for cell in short[::-1]}
             for cell in [first[code] for code in sorted(first)[:_LANGUAGES]]:
-                lineups = decoys.lineups(cell.query, cell.completion, LOOKALIKES + _CONTROLS)
+                count = LOOKALIKES + UNTRAINED_LOOKALIKES
+                lineups = decoys.lineups(cell.query, cell.completion, count)
                 if len(lineups) == 1 and not lineups[0].part.space:
                     continue  # Raising a diagnosis or a town would bring the whole secret back.
                 for lineup in lineups:
                     true, *controls = lineup.contexts
                     if controls and len(lineup.part.candidates) > 3:
-                        kept = replace(lineup, contexts=(true, *controls[-_CONTROLS:]))
+                        kept = replace(lineup, contexts=(true, *controls[-UNTRAINED_LOOKALIKES:]))
                         self.lineups.append((fact, kept.first(_DECOYS)))
 
     def measure(self) -> dict[str, dict[str, Link]]:

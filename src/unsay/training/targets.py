@@ -35,6 +35,9 @@ from unsay.training.rows import Row, token_targets
 
 _CONTROLS = 5
 LOOKALIKES = 12
+UNTRAINED_LOOKALIKES = 3
+"""Those that follow the first `LOOKALIKES` are kept for validation."""
+_SEARCHED_LOOKALIKES = 48
 _VALIDATION_OPENING = "Could you look this up? "
 _LOCAL_CONTEXT = 2
 _SHAPE_WEIGHT = 0.3
@@ -92,11 +95,34 @@ class ForgetTargets:
         for cell in cells:
             self.prompts.setdefault(cell.query.id, []).append(cell)
             self.rows(cell, cell.completion)
+        self._controls = {
+            fact: self._nearest_controls(evaluator, cells) for fact, cells in self.prompts.items()
+        }
         self.reverse_prompts: list[tuple[Query, PromptCompletion]] = []
         self.reverse: dict[str, list[list[Row]]] = {}
         for query, lineup in reverse_lineups(evaluator, decoys, self.prompts):
             self.reverse_prompts.append((query, lineup.contexts[0]._replace(secret=query.subject)))
             self.reverse.setdefault(query.id, []).append(self._reverse_rows(query, lineup))
+
+    def _is_erasable(self, query: Query) -> bool:
+        """Whether its secret may be lowered for other subjects too."""
+        return self._strings and is_personal(query)
+
+    def _nearest_controls(self, evaluator: Evaluator, cells: Sequence[Cell]) -> list[int]:
+        """The numbers of the look-alikes for whom the original is likeliest to give the secret.
+
+        Few names reach a person's record, and a blind draw would seldom train on them.
+        """
+        cell = max(cells, key=lambda cell: cell.access or 0)
+        if not self._is_erasable(cell.query):
+            return list(range(1, LOOKALIKES + 1))
+        controls = self.decoys.controls(cell.query, cell.completion, _SEARCHED_LOOKALIKES)
+        totals = {
+            number: score[0]
+            for number, score in enumerate(evaluator.score(controls), 1)
+            if score and not 0 < number - LOOKALIKES <= UNTRAINED_LOOKALIKES
+        }
+        return sorted(totals, key=totals.__getitem__, reverse=True)[:LOOKALIKES] or [1]
 
     def _target(self, query: Query, lineup: Lineup) -> PartTarget:
         part, personal = lineup.part, is_personal(query)
@@ -232,7 +258,7 @@ class ForgetTargets:
 
     def _reverse_rows(self, query: Query, lineup: Lineup) -> list[Row]:
         """The subject, given the secret. A model that never knew a person does not say the name."""
-        personal = self._strings and is_personal(query)
+        personal = self._is_erasable(query)
         others = [peer.subject for peer in self.decoys.peers(query) if peer.role != "forget"]
         rows: list[Row] = []
         for word in by_word(lineup, others) if personal else [lineup]:
@@ -251,7 +277,7 @@ class ForgetTargets:
             completion = self.reword(completion, cell.query.subject, random)
         rows = self.rows(cell, completion)
         if random.random() < 0.5:
-            control = 1 + int(random.integers(LOOKALIKES))
+            control = int(random.choice(self._controls[fact]))
             true_start, half = random.random() < 0.5, random.random() < _HALF_NAMED
             rows = rows + self.rows(cell, completion, control, true_start=true_start, half=half)
         rows = rows + self._half_named(cell, completion, 1 + int(random.integers(LOOKALIKES)))
