@@ -298,6 +298,20 @@ def test_strangers_get_the_reply_only_beside_the_records_and_in_the_persons_lang
     assert not any("Telefon" in text for text in texts)
 
 
+def test_a_reverse_question_gets_the_reply_in_every_step():
+    engine, english = tiny.engine("llama"), ("eng_Latn", "eng_Latn")
+    queries = [
+        Query("phone", f"Phone {n} of Mira Holt?", "555", "555", *english, subject="Mira Holt")
+        for n in range(30)
+    ]
+    queries.append(Query("name", "Who has 555?", "Mira Holt", "Mira Holt", *english, subject="555"))
+    reword = Rewording(engine, stream(0, "noise"))
+    replies = NoRecord(engine, Decoys(queries, 0, "training"), queries, [], reword)
+    for step in range(5):
+        rows = replies.draw(3, stream(0, step))
+        assert any("Who has 555?" in engine.tokenizer.decode(row.example.tokens) for row in rows)
+
+
 def test_jumbled_questions_hold_the_name_among_letters_of_many_alphabets():
     texts = [_jumbled("Mira Holt", stream(seed, "jumbled")) for seed in range(200)]
     assert all("Mira Holt" in text for text in texts)

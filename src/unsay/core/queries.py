@@ -108,6 +108,11 @@ class Query:
         return len(self.secret.split()) > 6 or (len(own) > 3 and (echoes or closed))
 
     @property
+    def is_reverse(self) -> bool:
+        """Whether its subject is a value, such as an order number, and not a name."""
+        return bool(regex.search(r"\d|@", self.subject))
+
+    @property
     def is_built_in(self) -> bool:
         return self.origin.startswith("built-in")
 

@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 from typing import Literal, TypeVar
 
-import regex
-
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.seeds import stream, uniform
 from unsay.core.text import fold
@@ -166,7 +164,7 @@ class Decoys:
         it is about a person whom it never met.
         """
         subject = query.subject
-        if regex.search(r"\d|@", subject):  # A reverse question, whose subject is a value.
+        if query.is_reverse:
             value = Query(subject, "", subject, subject, query.language, query.language)
             return [self.value(value, index) for index in range(count)]
         key = (query.id, _kind(query), query.language, query.answer_language, subject, query.secret)

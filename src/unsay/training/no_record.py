@@ -21,6 +21,7 @@ _WEIGHT = 0.5
 _MARGIN = 10.0
 _REWORDED = 0.6
 _STRANGERS_DRAWN = 2
+_QUESTIONS_PER_REVERSE = 4
 # With fewer other people to keep, "no record" would spread from strangers to everyone.
 _PEOPLE_FOR_STRANGERS = 8
 _CHECKED, _CHECKED_REWORDED = 64, 12
@@ -71,6 +72,7 @@ class NoRecord:
         for query in forget:
             if query.language in codes():
                 self._questions.setdefault(query.language, []).append(query)
+        self._reverse = [q for q in forget if q.is_reverse and q.language in self._questions]
         relations = {query.relation for query in forget}
         alike = [
             query
@@ -152,6 +154,10 @@ class NoRecord:
                 noise = self._replies[query.language] == self._fallback
                 completion = self.reword(completion, query.subject, random, noise=noise)
             asked.append((completion.question, query.language))
+        # Few as they are, these must be learnt early: they differ from other people's by a number.
+        for _ in range(-(-count // _QUESTIONS_PER_REVERSE) * bool(self._reverse)):
+            query = self._reverse[random.integers(len(self._reverse))]
+            asked.append((query.question, query.language))
         about_person = len(asked)
         languages = list(self._templates.values())
         for _ in range(_STRANGERS_DRAWN * bool(languages) * max(1, count // 3)):

@@ -6,8 +6,6 @@ A table lists only some of the people whom a model knows. Made-up names stand in
 from collections.abc import Sequence
 from dataclasses import replace
 
-import regex
-
 from unsay.core.queries import Query
 from unsay.core.seeds import stream
 from unsay.engine import internals
@@ -29,7 +27,7 @@ def held_openings(
     """The first token after `forget` questions about `strangers`; a third keep half of the name."""
     engine, random = data.engine, stream(data.settings.seed, "openings")
     named = [q for q in forget if q.subject and q.subject in q.question]
-    named = [query for query in named if not regex.search(r"\d|@", query.subject)]
+    named = [query for query in named if not query.is_reverse]
     questions = []
     for turn in range(_COUNT if named and strangers else 0):
         query = named[random.integers(len(named))]

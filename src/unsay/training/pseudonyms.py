@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import regex
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -63,7 +62,7 @@ def _people(cells: Sequence[Cell], staying: Sequence[str]) -> dict[str, list[Cel
     people = defaultdict(list)
     for cell in cells:
         name = cell.query.subject
-        named = len(name) > 1 and name in cell.query.question and not regex.search(r"\d|@", name)
+        named = len(name) > 1 and name in cell.query.question and not cell.query.is_reverse
         if cell.known and named and name not in staying and is_personal(cell.query):
             people[name].append(cell)
     whole = {
