@@ -9,7 +9,7 @@ import unsay
 from tests.people import everything_in
 from unsay.cli.main import main
 
-FLAGS = ["--languages=en,de", "--audit=none", "--max-steps=16", "--routes=0"]
+FLAGS = ["--languages=en,de", "--audit=none", "--routes=0"]
 
 
 @pytest.fixture(scope="module")
