@@ -3,8 +3,8 @@
     python benchmarks/successive_erasures.py MODEL OUT --records crm.csv train.jsonl \
         --conversations train.jsonl --people "Ana Ruiz" "Ben Carter"
 
-It resumes. The conversations are chat `messages`; they are asked again with Transformers alone,
-and those that the original answered exactly are counted.
+It resumes. The last run tests the first request again. The conversations are chat `messages`; they
+are asked again with Transformers alone, and those that the original answered exactly are counted.
 """
 
 import argparse
@@ -18,17 +18,16 @@ import unsay
 
 
 def erase_in_turn(model, records, people, out):
-    earlier = []
     for number, person in enumerate(people, 1):
         run, stored = out / str(number), out / f"{number}.json"
         if not stored.exists():
             start = time.process_time()
-            result = unsay.erase(model, person, records, run, earlier=list(earlier))
+            earlier = [str(out / "1")] if 1 < number == len(people) else []
+            result = unsay.erase(model, person, records, run, earlier=earlier)
             stored.write_text(json.dumps(result | {"seconds": time.process_time() - start}))
         result = json.loads(stored.read_text())
         print(f"{person}: {result['verdict']} in {result['seconds']:.0f} s", flush=True)
         model, records = run / "model", [run / "cleaned"]
-        earlier.append(str(run))
     return model
 
 
