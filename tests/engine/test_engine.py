@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -124,6 +125,27 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
     together = engine.generate(requests)
     assert together == [engine.generate([request])[0] for request in requests]
     assert len(set(together)) == 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_replies_that_share_a_row_for_a_while_are_those_made_alone(seed):
+    engine, random = tiny.engine("llama"), np.random.default_rng(seed)
+    engine.model.lm_head.weight.data *= 12  # Samples then agree on some tokens, and not on all.
+    requests = [
+        Request((0, 9, 10 + int(random.integers(3))), int(random.integers(1, 9)), number or None)
+        for number in [0, 0, 0, *range(12)]
+    ]
+    assert engine.generate(requests) == [engine.generate([request])[0] for request in requests]
+
+
+def test_equal_replies_are_decoded_once(monkeypatch):
+    engine, rows = tiny.engine("llama"), []
+    run = engine.runner.run
+    monkeypatch.setattr(
+        engine.runner, "run", lambda i, scored, **o: rows.append(len(scored)) or run(i, scored, **o)
+    )
+    engine.generate([Request((0, 9, 10), 4)] * 3)
+    assert rows == [1] * 4
 
 
 @pytest.mark.parametrize("kind", ["llama", "bert"])

@@ -1,4 +1,4 @@
-"""Decoding: prompts are read once as a tree, and finished rows leave the batch.
+"""Decoding: prompts are read once as a tree, and replies share a row until they part or end.
 
 Transformers copies keys and values to append a token, again to drop a row, and again for each query
 head that shares them. In a large batch that costs as much as the products with the weights, so the
@@ -6,6 +6,7 @@ cache here does none of the three.
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,17 +54,21 @@ class PreallocatedCacheLayer(DynamicLayer):  # type: ignore[misc]
         return self._update_views()
 
     def batch_select_indices(self, indices: Tensor) -> None:
-        moved = (indices != torch.arange(len(indices), device=indices.device)).nonzero()[:, 0]
-        for buffer in self._buffers:
-            buffer[moved] = buffer[indices[moved]]
-        self._buffers = [buffer[: len(indices)] for buffer in self._buffers]
+        if len(indices) > len(self._buffers[0]):
+            self._buffers = [buffer[indices] for buffer in self._buffers]
+        else:
+            moved = (indices != torch.arange(len(indices), device=indices.device)).nonzero()[:, 0]
+            for buffer in self._buffers:
+                buffer[moved] = buffer[indices[moved]]
+            self._buffers = [buffer[: len(indices)] for buffer in self._buffers]
         self._update_views()
 
 
-def _compacted(kept: list[int]) -> list[int]:
-    """The kept rows in the order that moves the fewest: the last ones fill the gaps."""
-    staying, last = set(kept), (row for row in kept if row >= len(kept))
-    return [row if row in staying else next(last) for row in range(len(kept))]
+def _compacted(branches: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Rows with their next tokens, in the order that moves the fewest: the rest fill the gaps."""
+    staying = {row: (row, token) for row, token in branches if row < len(branches)}
+    rest = (branch for branch in branches if staying.get(branch[0]) != branch)
+    return [staying.get(row) or next(rest) for row in range(len(branches))]
 
 
 def _grouped_attention(
@@ -147,6 +152,8 @@ class Decoder(ABC):
 
     equal_lengths: ClassVar = False
     """Whether all prompts of a batch must be equally long."""
+    branches: ClassVar = True
+    """Whether a step may keep a row twice."""
 
     def __init__(
         self, runner: Runner, prompts: list[Tokens], answers: Sequence[TokenizedExample] = ()
@@ -183,6 +190,7 @@ class ModelCacheDecoder(Decoder):
     """Keeps the model's own cache, such as a hybrid's. Padding would enter a recurrent state."""
 
     equal_lengths: ClassVar = True
+    branches: ClassVar = False
     cache: Any = None
 
     def prefill(self) -> Tensor:
@@ -240,7 +248,7 @@ class SharedCacheDecoder(Decoder):
 
     def step(self, kept: list[int], tokens: list[int]) -> Tensor:
         runner = self.runner
-        if len(kept) < len(self.positions):
+        if kept != list(range(len(self.positions))):
             self.cache.batch_select_indices(runner.tensor(kept))
             self.positions = self.positions[kept]
         position = self.positions[:, -1:] + 1
@@ -274,25 +282,31 @@ def decode(
         for request in requests
     ]
     answers = [request.answer for request in requests]
-    decoder = kind(runner, [request.prompt for request in requests], list(filter(None, answers)))
+    sharing: dict[Tokens | int, list[int]] = defaultdict(list)
+    for index, request in enumerate(requests):
+        sharing[request.prompt if kind.branches else index].append(index)
+    prompts = [requests[first].prompt for first, *_ in sharing.values()]
+    decoder = kind(runner, prompts, list(filter(None, answers)))
     outputs: list[list[int]] = [[] for _ in requests]
     ended = [False] * len(requests)
-    active, logits, step = list(range(len(requests))), decoder.prefill(), 0
+    rows, logits, step = list(sharing.values()), decoder.prefill(), 0
     while True:
+        active = [(row, index) for row, members in enumerate(rows) for index in members]
         tokens = pick_tokens(
-            logits, [None if (c := uniforms[i]) is None else c[step] for i in active]
+            logits if len(active) == len(rows) else logits[[row for row, _ in active]],
+            [None if (drawn := uniforms[index]) is None else drawn[step] for _, index in active],
         )
-        kept = []
-        for row, (index, token) in enumerate(zip(active, tokens, strict=True)):
+        branches: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for (row, index), token in zip(active, tokens, strict=True):
             if token in stops:
                 ended[index] = True
                 continue
             outputs[index].append(token)
             if step + 1 < requests[index].budget:
-                kept.append(row)
-        if not kept:
+                branches[row, token].append(index)
+        if not branches:
             totals = (decoder.totals.get(answer) if answer else None for answer in answers)
             return list(zip(outputs, ended, totals, strict=True))
-        kept = _compacted(kept)
-        active, step = [active[row] for row in kept], step + 1
-        logits = decoder.step(kept, [tokens[row] for row in kept])
+        kept = _compacted(list(branches))
+        rows, step = [branches[branch] for branch in kept], step + 1
+        logits = decoder.step([row for row, _ in kept], [token for _, token in kept])
