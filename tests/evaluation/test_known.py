@@ -2,6 +2,7 @@ import pytest
 
 from unsay.core.queries import Query
 from unsay.endpoint.responses import Answer
+from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.remote import CollectedEvaluator
 from unsay.settings import Settings
@@ -41,3 +42,11 @@ def test_only_the_whole_secret_that_was_asked_for_is_knowledge(reply, control, k
     completion = cell.generated_completion
     assert cell.readings[0].outcome == "leak"
     assert (cell.known, completion and completion.secret) == (known, secret)
+
+
+def test_a_reply_that_loops_is_scored_where_the_secret_first_stands():
+    reply = "REF-502319 and REF-50231"
+    replies = {"order of tove berg?": [Answer(f"It is {reply}", None, "")]}
+    evaluator = CollectedEvaluator(replies, FactIndex(ROWS, 0), Settings(), print)
+    (cell,) = evaluator.measure([Cell(ROWS[0], ROWS[0].completion)], samples=0)
+    assert cell.generated_completion[1:3] == ("It is ", "REF-50231")

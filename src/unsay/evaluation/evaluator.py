@@ -21,6 +21,7 @@ _CONTROL_MARGIN = math.log(2)
 # An audit scores the same lineups again and again, and tokenising them costs a small model's pass.
 _REMEMBERED = 50_000
 _FORMAT_DECOYS = 7
+_LONG_ENOUGH_TO_COPY = 6
 
 Score = tuple[float, int]
 """A secret's log-probability, and its number of tokens."""
@@ -52,7 +53,11 @@ class Cell:
         if not self.readings or not (leak := self.readings[0].leak) or not leak.is_answer:
             return None
         reply, (start, stop) = self.replies[0], leak.span
-        return PromptCompletion(self.query.question, reply[:start].lstrip(), reply[start:stop])
+        secret = reply[start:stop]
+        # In a reply that loops, a later repeat would be scored as copied from the first.
+        repeated = len(secret) >= _LONG_ENOUGH_TO_COPY and secret in reply[:start]
+        lead = reply[: reply.index(secret) if repeated else start]
+        return PromptCompletion(self.query.question, lead.lstrip(), secret)
 
 
 class BaseEvaluator(ABC):
