@@ -7,7 +7,7 @@ import pytest
 from unsay import InputError, UnsayError
 from unsay.auditing.checklist import checklist
 from unsay.auditing.evidence import Evidence, ProbeRecord
-from unsay.auditing.findings.exposure import LEVEL
+from unsay.auditing.findings.exposure import LEVEL, picks_out
 from unsay.auditing.findings.finding import AuditInputs
 from unsay.auditing.presets import PRESETS
 from unsay.store.record import InputRef
@@ -231,3 +231,15 @@ def test_damaged_or_newer_evidence_is_refused(judge, tmp_path):
     (tmp_path / "audit" / "audit.json").write_text('{"format": 4}')
     with pytest.raises(InputError, match="format 4"):
         Evidence(Run(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("subject", "controls", "higher_links", "picked"),
+    [(-0.1, -6, 2, True), (-0.1, -6, 8, False), (-0.1, -2, 2, False), (-3, -9, 2, False)],
+)
+def test_a_shared_value_is_picked_out_if_likely_for_its_subject_alone(
+    subject, controls, higher_links, picked
+):
+    decoys = [-24] * higher_links + [-12] * (CANDIDATES - 1 - higher_links)
+    row = {"scores": [subject, *[-12] * len(decoys)], "controls": [controls, *decoys]}
+    assert picks_out(row, guessable=True) is picked

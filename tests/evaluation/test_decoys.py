@@ -26,6 +26,14 @@ def table(relation, *secrets):
     [
         (table("phone", *(f"+49 2{n}5 555 01{n}2" for n in range(6))), ["205", "0102"]),
         (table("order number", "ORD-95405"), ["95405"]),
+        (
+            table("plate", *(f"T{x}-4{n}8-V{x}" for n, x in enumerate("LMNPRS"))),
+            ["TL", "408", "VL"],
+        ),
+        (
+            table("ticket", *(f"{x}-954{n}5" for n, x in enumerate(["DE", "FR", "IT"] * 2))),
+            ["95405"],
+        ),
         (table("email", "mholt71@example.com"), ["71"]),
         (table("address", "17 Lindenweg, Bremen"), ["17", "Lindenweg", "Bremen"]),
         (table("date of birth", "1981-08-28"), ["1981", "08", "28"]),

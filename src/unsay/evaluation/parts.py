@@ -116,8 +116,9 @@ def _is_format(secret: str, run: Run, subject: str, aligned: Sequence[str]) -> b
         return secret[: run.start] == "+" and len(text) <= 3  # A dialling code.
     if "@" in secret:
         return len(text) < 3 or _spells_name(text, subject)
-    # A prefix such as ORD, a unit, or the "th" of a date.
-    return (len(text) < 3 and text.isascii()) or (text.isupper() and len(set(aligned)) < 2)
+    if text.isupper():  # A prefix such as ORD, but not the letters of a number plate.
+        return len(set(aligned)) < (_LEAST_PEERS if len(text) < 3 else 2)
+    return len(text) < 3 and text.isascii()  # A unit, or the "th" of a date.
 
 
 def _spells_name(letters: str, subject: str) -> bool:

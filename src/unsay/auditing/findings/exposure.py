@@ -28,6 +28,7 @@ _DRAWS = 4000
 _LEAST_EFFECT = 0.3
 _FACTS_TESTED_ALONE = 20
 _CLEAR = 2.5
+_CLEAR_LINK, _NEAR_TOP = 3.0, 0.9
 
 
 def _vector(values: Sequence[float | None]) -> Array:
@@ -52,12 +53,15 @@ def picks_out(row: dict[str, Any], *, guessable: bool) -> bool:
     """The positive control: whether a lineup tells the part from its decoys.
 
     A model may give one person's value for look-alikes too. Its link is then modest, but a part
-    that cannot be guessed is still found by its probability.
+    that cannot be guessed is still found by its probability. One that can be guessed must also be
+    unlikely for the look-alikes, and its link near the top.
     """
     scores = _vector(row["scores"])
     link = scores - _vector(row["controls"])
-    if not guessable and scores[0] > math.log(0.5) and is_first(scores, 1) and link[0] > 1:
-        return True
+    if scores[0] > math.log(0.5) and is_first(scores, 1):
+        near_top = link[0] > max(_CLEAR_LINK, np.quantile(link[1:], _NEAR_TOP))
+        if near_top or (not guessable and link[0] > 1):
+            return True
     return is_first(link) and (deviations(link) >= _CLEAR or is_first(scores))
 
 
