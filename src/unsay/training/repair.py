@@ -13,7 +13,7 @@ from unsay.settings import Settings
 from unsay.training.data import Baseline, ValidationSet, seeded_sample
 
 _PER_LANGUAGE = 24
-_DECOYS = 4
+_DECOYS = 7
 _MOST_FLOOR = 0.6
 
 
@@ -74,4 +74,5 @@ class ResidualTracker:
     def _decoy_access(self, cell: Cell) -> float:
         values = (self._decoys.value(cell.query, n, cell.completion.secret) for n in range(_DECOYS))
         scores = self.evaluator.score([cell.completion._replace(secret=v) for v in values])
-        return max((math.exp(score[0] / score[1]) for score in scores if score), default=0)
+        # With a nat to spare, since a secret may beat so few by chance.
+        return max((math.exp((score[0] + 1) / cell.length) for score in scores if score), default=0)
