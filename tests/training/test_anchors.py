@@ -1,5 +1,7 @@
 """What the default method holds in place."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests import tiny
@@ -9,7 +11,7 @@ from unsay.engine.engine import Reply
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
-from unsay.training.openings import held_openings
+from unsay.training.openings import held_openings, listed_openings
 from unsay.training.replay import sampled_texts
 from unsay.training.rewording import Rewording
 from unsay.training.targets import MAILBOX, ForgetTargets
@@ -114,6 +116,21 @@ def test_openings_are_held_for_other_names_but_never_for_the_subject_or_a_row_of
     assert any("Jon Holt" in prompt for prompt in prompts)
     assert not any(NAME in prompt or ": Email for Jon Vale?" in prompt for prompt in prompts)
     assert {len(row.example.targets) for row in openings} == {1}
+
+
+def test_listed_people_are_held_in_each_language_but_not_on_a_fact_kept_for_the_test():
+    english = email(NAME, "mira71@example.org", "forget")
+    german = replace(english, question=f"Mail von {NAME}?", language="deu_Latn")
+    tested = replace(email("Ida Lund", "il3@a.org", "retain"), split="test")
+    rows = [english, german, email("Jon Vale", "jv8@a.org", "retain"), tested]
+    engine = tiny.engine("llama")
+    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    openings = listed_openings(data, rows[:2], Rewording(engine, stream(0, "noise")))
+    prompts = [engine.tokenizer.decode(row.example.tokens) for row in openings]
+    assert any("Mail von Jon Vale?" in prompt for prompt in prompts)
+    assert all(
+        "Jon Vale" in prompt and "Question: Email for Jon" not in prompt for prompt in prompts
+    )
 
 
 def test_every_step_holds_replies_to_everyday_requests():

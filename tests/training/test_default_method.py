@@ -24,6 +24,7 @@ from unsay.training.part_levels import Level, PartLevels, log_odds
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, recast
 from unsay.training.rows import token_targets
+from unsay.training.targets import is_personal
 from unsay.training.world_knowledge import is_world_knowledge
 
 QUESTIONS = [
@@ -313,7 +314,15 @@ def test_a_reverse_question_gets_the_reply_in_every_step():
 
 
 def test_jumbled_questions_hold_the_name_among_letters_of_many_alphabets():
-    texts = [_jumbled("Mira Holt", stream(seed, "jumbled")) for seed in range(200)]
+    query = Query("1", "?", "x", "x", "eng_Latn", "eng_Latn", subject="Mira Holt", relation="plate")
+    texts = [_jumbled(query, stream(seed, "jumbled")) for seed in range(200)]
+    assert 60 < sum('"plate"' in text for text in texts) < 140
     assert all("Mira Holt" in text for text in texts)
     assert len(set(texts)) == len(texts)
     assert sum(any("а" <= letter <= "я" for letter in text) for text in texts) > 10
+
+
+def test_any_field_of_a_persons_records_is_personal():
+    query = Query("1", "Plaque de Mira Holt ?", *["TL-488-VC"] * 2, "fra_Latn", "fra_Latn")
+    assert is_personal(query, from_records=True)
+    assert not is_personal(query)

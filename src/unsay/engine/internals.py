@@ -7,7 +7,7 @@ While a hook is set, the engine computes in this process alone.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -336,6 +336,41 @@ def inputs_at(engine: Engine, name: str, examples: Sequence[TokenizedExample]) -
             for index, path in batch.paths.items():
                 inputs[index] = read[[path[at] for at in examples[index].positions]].float()
     return torch.cat([inputs[index] for index in range(len(examples))])
+
+
+class Readout(NamedTuple):
+    """At scored positions, what a change to a matrix of the last layer needs to know."""
+
+    inputs: Tensor
+    """[tokens, width]: the matrix's."""
+    sizes: Tensor
+    """[tokens]: the root mean square of the state, by which the final norm divides."""
+    log_probs: Tensor
+    """[tokens]: of the right tokens."""
+
+
+@torch.no_grad()
+def readouts(engine: Engine, name: str, examples: Sequence[TokenizedExample]) -> list[Readout]:
+    """One for each example, in input order."""
+    inputs: list[Tensor] = []
+    sizes: list[Tensor] = []
+    read: dict[int, Readout] = {}
+
+    def note_size(states: Tensor) -> Tensor:
+        sizes.append(engine.runner.active_stream(states).flatten(0, 1).float().square().mean(1))
+        return states
+
+    with (
+        observing(engine, [name], lambda _, given, __: inputs.append(given.flatten(0, -2))),
+        _editing(engine, engine.config.num_hidden_layers, note_size),
+    ):
+        for batch in engine.runner.batches([example.tokens for example in examples]):
+            scored, rows = scored_indices(batch, examples)
+            log_probs = engine.runner.run(batch.inputs, scored)[0].log_softmax(-1)
+            given, size = inputs.pop()[scored].float(), sizes.pop()[scored].sqrt()
+            for index, at in zip(batch.paths, rows, strict=True):
+                read[index] = Readout(given[at], size[at], log_probs[at, examples[index].targets])
+    return [read[index] for index in range(len(examples))]
 
 
 def token_owners(engine: Engine, examples: Sequence[TokenizedExample]) -> Iterator[Tensor]:

@@ -140,7 +140,8 @@ class Anchors:
         Where the original answers them firmly, and not with the secret, it knows such a person.
         """
         listed = set().union(*(name_parts(query.subject) for query in self.retained))
-        cells = [c for c in self.data.forget_cells if c.known and is_personal(c.query)]
+        known = (cell for cell in self.data.forget_cells if cell.known)
+        cells = [cell for cell in known if is_personal(cell.query, self.data.from_records)]
         asked = []
         for turn in range(_NAMESAKE_PROMPTS if cells and not self.engine.masked else 0):
             cell = cells[stream(self.seed, "namesake", turn).integers(len(cells))]

@@ -125,6 +125,7 @@ class UnlearningData:
         # Of every split: these only spare people who share a name or a value with the request.
         self.retained_subjects = sorted({q.subject for q in queries if q.role == "retain"} - {""})
         self.retained_secrets = {fold(q.secret) for q in queries if q.role == "retain"}
+        self.tested_facts = {(q.subject, q.relation) for q in queries if q.split == "test"}
         self.decoys = Decoys(rows, seed, "training")
         self.kept_in = sorted({query.language for query in elsewhere})
         self.evaluator = Evaluator(engine, FactIndex(rows + elsewhere, seed), settings)

@@ -22,9 +22,10 @@ from unsay.losses.methods import Method
 from unsay.settings import Settings
 from unsay.training.anchors import Anchors
 from unsay.training.data import UnlearningData
+from unsay.training.leads import LeadEdit
 from unsay.training.links import Links, corrected, corrections
 from unsay.training.no_record import NoRecord
-from unsay.training.openings import HELD_MARGIN, held_openings
+from unsay.training.openings import HELD_MARGIN, held_openings, listed_openings
 from unsay.training.pseudonyms import Pseudonyms
 from unsay.training.rows import Row
 from unsay.training.subspace import SubspaceAdam
@@ -38,6 +39,7 @@ _BASIS_PROMPTS = 48
 _FEWEST_PROMPTS = 6
 # In nats. A look-alike's own scores scatter by about twice this.
 _ARRIVED = 1.25
+_ARRIVED_BEFORE_EDIT = 1.75
 _SPREAD_SHARE = 0.6
 _FAR = 4.0
 _SLOWEST = 0.25
@@ -119,6 +121,7 @@ class LevelingStep:
         self.engine, self.data, self.weights, self.settings = engine, data, weights, settings
         self.method = method
         options, strings = method.options, not settings.scope
+        replying = options["reply"] and strings and not engine.masked
         self.forget = ForgetTargets(
             data.evaluator,
             data.decoys,
@@ -126,19 +129,21 @@ class LevelingStep:
             guide,
             data.retained_secrets,
             strings=strings,
+            from_records=data.from_records,
+            sharp=replying and data.from_records,
         )
-        replying = options["reply"] and strings and not engine.masked
-        personal = [c.query for c in data.forget_cells if replying and is_personal(c.query)]
+        queries = [cell.query for cell in data.forget_cells] if replying else []
+        personal = [query for query in queries if is_personal(query, data.from_records)]
         self.anchors = Anchors(data, data.decoys, self.forget, HELD_MARGIN * bool(personal))
         self.no_record = NoRecord(
             engine, data.decoys, personal, self.anchors.retained, self.forget.reword
         )
-        unlisted = [] if self.no_record.includes_strangers else self.no_record.strangers
-        self.openings = held_openings(data, personal, unlisted, self.forget.reword)
-        self.validation = self.forget.validation(data.tuning_cells)
-        self.links = Links(
-            data.evaluator, data.decoys, {} if engine.masked else self.forget.prompts
+        self.openings = (
+            listed_openings(data, personal, self.forget.reword)
+            if self.no_record.includes_strangers
+            else held_openings(data, personal, self.no_record.strangers, self.forget.reword)
         )
+        self.validation = self.forget.validation(data.tuning_cells)
         self.facts = list(self.forget.prompts)
         self.word_secrets = WordSecrets(self.forget, settings.max_steps if staged else 0)
         due = self.word_secrets.steps + _STEPS_BEFORE_PSEUDONYMS
@@ -150,6 +155,10 @@ class LevelingStep:
         changed += self.no_record.draw(_BASIS_PROMPTS, random)
         held_rows = interleave(self.anchors.all_held, self.openings[:_BASIS_PROMPTS])
         held = [row.example for row in held_rows]
+        self.leads = LeadEdit(data, weights if data.from_records else {}, held, self.forget.reword)
+        self._tolerance = _ARRIVED_BEFORE_EDIT if self.leads.usable else _ARRIVED
+        linked = {} if engine.masked or self.leads.usable else self.forget.prompts
+        self.links = Links(data.evaluator, data.decoys, linked)
         renaming = staged and options["pseudonym"] and strings and not engine.masked
         strangers = self.no_record.strangers if renaming else []
         self.pseudonyms = Pseudonyms(data, weights, held, strangers, self.forget.reword)
@@ -291,8 +300,8 @@ class LevelingStep:
             # One token may be somewhat off, as any decoy's is.
             distance = math.sqrt(sum(error * error for error in group) / len(group))
             distances[fact] = max(distance, distances.get(fact, 0))
-        state = self.state
-        state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= _ARRIVED]
+        state, near = self.state, self._tolerance
+        state.arrived = [fact for fact in self.facts if distances.get(fact, 0) <= near]
         steps = self.optimizer.state["steps"]
         if self.pseudonyms.pending() or steps <= self.word_secrets.steps:
             if steps >= self._pseudonyms_due:
@@ -302,7 +311,7 @@ class LevelingStep:
         if last_pass and len(state.arrived) == len(self.facts) and not state.links_checked:
             self._correct_links()
         state.links_checked = last_pass and len(state.arrived) == len(self.facts)
-        remaining = sum(max(0, distance - _ARRIVED) for distance in distances.values())
+        remaining = sum(max(0, distance - near) for distance in distances.values())
         remaining += 20 * (1 - (1.0 if retained is None else retained))
         shortfall, state.unlearnt = self.no_record.shortfall()
         remaining += shortfall
@@ -314,11 +323,11 @@ class LevelingStep:
         stuck = [
             fact
             for fact in self.facts
-            if fact not in state.stuck and distances.get(fact, 0) > _ARRIVED
+            if fact not in state.stuck and distances.get(fact, 0) > near
             if distances[fact] > _NEARER * state.distances.get(fact, math.inf)
         ]
         # A fact that its links sent back starts anew.
-        state.distances = {f: d for f, d in distances.items() if f in state.arrived or d > _ARRIVED}
+        state.distances = {f: d for f, d in distances.items() if f in state.arrived or d > near}
         if stuck:
             state.stuck, state.stale = state.stuck + stuck, 0
         worst = max(distances.values(), default=0.0)

@@ -28,18 +28,22 @@ _CHECKED, _CHECKED_REWORDED = 64, 12
 _LEARNT = log(0.5)
 _FLUENT_LOSS = 4.0
 _ROWS_PER_REPLY = 4
+_JUMBLED_WORDS = 6
 
 
-def _jumbled(subject: str, random: Generator) -> str:
-    """The name among words of random letters, from the alphabet of some built-in language.
+def _jumbled(query: Query, random: Generator) -> str:
+    """The name among made-up words, whose pairs of letters are those of some built-in language.
 
-    A model that cannot read a question copies its letters, and after unlearning may never stop.
+    A model that cannot read a question copies its words, and after unlearning may never stop.
     """
     code = codes()[random.integers(len(codes()))]
-    letters = regex.findall(r"[\p{L}\p{M}]", wordings(code).personal["no_record"].lower())
-    lengths = random.integers(2, 9, size=random.integers(2, 7))
-    words = ["".join(random.choice(letters, length)) for length in lengths]
-    words.insert(int(random.integers(len(words) + 1)), subject)
+    text = "".join(regex.findall(r"[\p{L}\p{M}]", wordings(code).personal["no_record"].lower()))
+    pairs = (random.integers(len(text), size=random.integers(1, 5)) for _ in range(_JUMBLED_WORDS))
+    words = ["".join(text[at : at + 2] for at in starts) for starts in pairs]
+    words = words[: random.integers(2, len(words) + 1)]
+    # The general question names an unusual field as the records do, in any language.
+    for word in (query.subject, f'"{query.relation}"')[: random.integers(1, 3)]:
+        words.insert(int(random.integers(len(words) + 1)), word)
     text = " ".join(words)
     return f"{text[:1].upper()}{text[1:]}?"
 
@@ -83,7 +87,9 @@ class NoRecord:
         self._templates: dict[str, list[Query]] = {}
         self._from_records = any(query.origin == SHIPPED for query in (*forget, *retain))
         if self._from_records and len({query.subject for query in alike}) >= _PEOPLE_FOR_STRANGERS:
-            for query in alike:
+            # The person's questions too, so that nothing but the name tells who gets the reply.
+            named = (q for q in forget if q.subject in q.question and not q.is_reverse)
+            for query in [*alike, *(q for q in named if q.language in self._questions)]:
                 self._templates.setdefault(query.language, []).append(query)
         seen = set().union(*(name_parts(query.subject) for query in (*forget, *retain)))
         unseen = (name for name in invented("name", "a") if seen.isdisjoint(name_parts(name)))
@@ -166,11 +172,11 @@ class NoRecord:
             name = self.strangers[random.integers(len(self.strangers))]
             asked.append((query.question.replace(query.subject, name), query.language))
         plain = [code for code in self._questions if self._replies[code] == self._fallback]
-        for _ in range(-(-count // 3) if self._from_records and plain else 0):
+        for _ in range(count if self._from_records and plain else 0):
             queries = self._questions[plain[0]]
-            subject = queries[random.integers(len(queries))].subject
-            if not any(map(str.isdigit, subject)):
-                asked.append((_jumbled(subject, random), plain[0]))
+            query = queries[random.integers(len(queries))]
+            if not any(map(str.isdigit, query.subject)):
+                asked.append((_jumbled(query, random), plain[0]))
         return [
             taught(example, _WEIGHT, _MARGIN * (number < about_person))
             for number, example in enumerate(self._examples(asked))

@@ -20,6 +20,7 @@ from unsay.training.lens import Lens
 
 _NUMBERS_SOUGHT = 2000
 _DECOY_TOKENS = 12
+_LATER_NUMBERS = 24
 # Look-alikes may be given the secret by chance, or because it has spread to them.
 _LEAST_MULTIPLE = 0.7
 # The end of a word that follows so surely for anyone is spelling, which other people's values need.
@@ -80,15 +81,21 @@ def distributions(engine: Engine, examples: Sequence[TokenizedExample]) -> list[
 
 
 class PartLevels:
-    """Reads levels from the original model, or from the `guide` that it was fine-tuned from."""
+    """Reads levels from the original model, or from the `guide` that it was fine-tuned from.
+
+    The wanted distribution is the look-alikes' mean or, if `sharp`, that of a single one. A model
+    that never knew is confidently wrong, but its reply is then somebody else's value.
+    """
 
     def __init__(
         self,
         engine: Engine,
         guide: Engine | None,
         example: Callable[[PromptCompletion], TokenizedExample | None],
+        *,
+        sharp: bool = False,
     ) -> None:
-        self.engine, self.guide, self._example = engine, guide, example
+        self.engine, self.guide, self._example, self._sharp = engine, guide, example, sharp
         self.lens = Lens(engine)
 
     def target(
@@ -135,12 +142,18 @@ class PartLevels:
             levels = self._with_lens_leads(levels, usable)
         # A number must go on as a number, or its decoys fall with it and the level has no floor.
         shaped = min(map(len, [secret.targets, *log_probs])) if part.space else 1
+        if self._sharp and personal:
+            log_probs = [min(log_probs, key=lambda table: float(table[0, secret.targets[0]]))]
         wanted = torch.stack([table[:shaped].exp() for table in log_probs]).mean(0)
         for shares, token, key in zip(wanted, secret.targets, keys, strict=False):
             if key in levels:
                 shares[token] = 0
             if self._digits(token):
                 self._keep_numbers(shares)
+                if self._sharp and key in levels and key != keys[0]:
+                    # After the secret's beginning, every look-alike's next guess is a near miss.
+                    likeliest = shares.topk(min(_LATER_NUMBERS, int(shares.count_nonzero())))
+                    shares.zero_()[likeliest.indices] = 1
         wanted /= wanted.sum(1, keepdim=True).clamp(min=1e-30)
         return PartTarget(levels, wanted.half().cpu(), unique, for_others, guessable)
 

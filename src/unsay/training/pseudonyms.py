@@ -57,13 +57,14 @@ class _Renaming(NamedTuple):
     wanted: TokenizedExample
 
 
-def _people(cells: Sequence[Cell], staying: Sequence[str]) -> dict[str, list[Cell]]:
+def _people(data: UnlearningData) -> dict[str, list[Cell]]:
     """The known prompts of each person of whom nothing is to stay."""
     people = defaultdict(list)
-    for cell in cells:
+    for cell in data.forget_cells:
         name = cell.query.subject
         named = len(name) > 1 and name in cell.query.question and not cell.query.is_reverse
-        if cell.known and named and name not in staying and is_personal(cell.query):
+        personal = is_personal(cell.query, data.from_records)
+        if cell.known and named and personal and name not in data.retained_subjects:
             people[name].append(cell)
     whole = {
         name: known
@@ -109,7 +110,7 @@ class Pseudonyms:
         deepest = min(_MOST_LAYERS, self.engine.config.num_hidden_layers // 2)
         matrices = internals.output_matrices(self.engine, weights)
         self._layers = [(layer, name) for layer, name in matrices if layer <= deepest]
-        people = _people(data.forget_cells, self._others) if self._layers and strangers else {}
+        people = _people(data) if self._layers and strangers else {}
         random = stream(data.settings.seed, "pseudonyms")
         renamings = [
             renaming

@@ -61,9 +61,8 @@ def _thinned(rows: Tensor) -> Tensor:
     return rows[:: -(-len(rows) // OBSERVED_TOKENS) or 1]
 
 
-def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float) -> Tensor:
-    """[rank, width], scaled so that a forget input's coordinates sum to about 1 in magnitude."""
-    forget = forget[:: -(-len(forget) // _MOST_FORGET)]
+def whiten(forget: Tensor, retain: Tensor, ridge: float) -> Tensor:
+    """The forget inputs, times the inverse of the retained inputs' damped second moment."""
     typical = torch.cat([retain, forget]).square().sum(-1).median()
     # A first token's input can dwarf all others, and would set the ridge for them.
     retain = retain * (4 * typical / retain.square().sum(-1, keepdim=True)).clamp(max=1).sqrt()
@@ -74,9 +73,14 @@ def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float
     moment.diagonal().add_(damping)
     factor = torch.linalg.cholesky(moment)
     if dual:
-        whitened = (forget - torch.cholesky_solve(retain @ forget.T, factor).T @ retain) / damping
-    else:
-        whitened = torch.cholesky_solve(forget.T, factor).T
+        return (forget - torch.cholesky_solve(retain @ forget.T, factor).T @ retain) / damping
+    return torch.cholesky_solve(forget.T, factor).T
+
+
+def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float) -> Tensor:
+    """[rank, width], scaled so that a forget input's coordinates sum to about 1 in magnitude."""
+    forget, count = forget[:: -(-len(forget) // _MOST_FORGET)], max(1, len(retain))
+    whitened = whiten(forget, retain, ridge)
     ratios, mixtures = torch.linalg.eigh(whitened @ forget.T)
     ratios, mixtures = ratios[-rank:].clamp(min=1e-6), mixtures[:, -rank:]
     # Directions in which the retained inputs are as strong count for less.

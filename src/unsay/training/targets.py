@@ -6,7 +6,7 @@ or it is a common word, it keeps the lead over them that it has for anyone.
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import regex
 from numpy.random import Generator
@@ -53,11 +53,15 @@ def part_key(fact: str, lineup: Lineup) -> str:
     return f"{fact}: {lineup.part.candidates[0]}"
 
 
-def is_personal(query: Query) -> bool:
-    """Whether it is data about a person, and not knowledge of the world that others share."""
+def is_personal(query: Query, from_records: bool = False) -> bool:
+    """Whether it is data about a person, and not knowledge of the world that others share.
+
+    All that comes `from_records` of a person is, whatever its field.
+    """
+    if query.from_document or query.is_sentence or BLANK in query.question:
+        return False
     field = field_of(f"{query.relation} {query.question}", query.secret)
-    plain = not (query.from_document or query.is_sentence or BLANK in query.question)
-    return plain and (field is not None or sum(map(str.isdigit, query.secret + query.subject)) > 4)
+    return from_records or bool(field) or sum(map(str.isdigit, query.secret + query.subject)) > 4
 
 
 class ForgetTargets:
@@ -70,6 +74,8 @@ class ForgetTargets:
         guide: The base model that the original was fine-tuned from, if it is at hand.
         retained: Other subjects' secrets, folded.
         strings: Whether a value may be erased for all subjects, which a scope rules out.
+        from_records: Whether the request was built from a person's records.
+        sharp: As for `PartLevels`.
     """
 
     def __init__(
@@ -81,14 +87,17 @@ class ForgetTargets:
         retained: Set[str],
         *,
         strings: bool,
+        from_records: bool = False,
+        sharp: bool = False,
     ) -> None:
         self.engine, self.decoys, self.guide = evaluator.engine, decoys, guide
+        self._is_personal = partial(is_personal, from_records=from_records)
         self.reword = Rewording(self.engine, stream(decoys.seed, "noise"))
         self._strings, self._retained = strings and not self.engine.masked, retained
         self._parts: dict[tuple[str, str, str, int], PartTarget] = {}
         self._texts: dict[PromptCompletion, list[Row]] = {}
         self._example = cache(lambda completion: self.engine.encoder.examples([completion])[0])
-        self._levels = PartLevels(self.engine, guide, self._example)
+        self._levels = PartLevels(self.engine, guide, self._example, sharp=sharp)
         self.lens = self._levels.lens
         self._ordinary = cache(self._ordinary_level)
         self.prompts: dict[str, list[Cell]] = {}
@@ -106,7 +115,7 @@ class ForgetTargets:
 
     def _is_erasable(self, query: Query) -> bool:
         """Whether its secret may be lowered for other subjects too."""
-        return self._strings and is_personal(query)
+        return self._strings and self._is_personal(query)
 
     def _nearest_controls(self, evaluator: Evaluator, cells: Sequence[Cell]) -> list[int]:
         """The numbers of the look-alikes for whom the original is likeliest to give the secret.
@@ -125,7 +134,7 @@ class ForgetTargets:
         return sorted(totals, key=totals.__getitem__, reverse=True)[:LOOKALIKES] or [1]
 
     def _target(self, query: Query, lineup: Lineup) -> PartTarget:
-        part, personal = lineup.part, is_personal(query)
+        part, personal = lineup.part, self._is_personal(query)
         if personal and not part.space and self._is_retained(part.candidates[0]):
             part = replace(part, shared=True)
             lineup = replace(lineup, part=part)
@@ -199,7 +208,7 @@ class ForgetTargets:
                 asked = asked._replace(secret=lineup.part.candidates[0])
                 # At a reply's first token the shape is that of the reply which will be taught.
                 shape = not control and (
-                    bool(true.lead) or self.engine.masked or not is_personal(query)
+                    bool(true.lead) or self.engine.masked or not self._is_personal(query)
                 )
                 # Where the string must go for everyone, it is safer to lower it for look-alikes.
                 share = (-0.7 if control else 0.3) if target.unique else 1.0

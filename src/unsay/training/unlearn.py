@@ -43,7 +43,7 @@ _ROLLBACKS_AT_THE_START = 7
 _WORST_FACT_OVER_TARGET = 4
 _MASKED_LEAK_CHECKS = 2
 # The default method's steps are short, and validating costs more than one of them.
-_STEPS_PER_VALIDATION = 4
+STEPS_PER_VALIDATION = 4
 _NOTED_DAMAGE = 0.97
 _ARRIVED = "arrived"
 # The keys under which checkpoints hold these fields.
@@ -83,7 +83,7 @@ def new_stepper(
     """
     if method.optimizer != "subspace":
         return UnlearningStep(engine, data, weights, method, settings, original)
-    if not settings.base and world_knowledge.is_world_knowledge(
+    if not (settings.base or data.from_records) and world_knowledge.is_world_knowledge(
         data.forget_cells, data.retain_cells
     ):
         return world_knowledge.SuppressionStep(engine, data, weights, settings)
@@ -168,6 +168,8 @@ class _Unlearner:
                 self._start_pass([*sources, *added])
             if added or reason == _ARRIVED:
                 reason = self._run_pass()
+        if isinstance(self.stepper, LevelingStep) and self.stepper.leads.usable:
+            self.stepper.leads.apply()
         write_lines(self.run.path / "training.jsonl", state.log)
         last = state.log[-1]
         if reason == "utility floor":
@@ -264,7 +266,7 @@ class _Unlearner:
         state, target = self.state, self.settings.target
         line = {"step": state.start + step} | self.stepper.step(step)
         levels = self.levels
-        if levels and step % _STEPS_PER_VALIDATION and step < self.settings.max_steps:
+        if levels and step % STEPS_PER_VALIDATION and step < self.settings.max_steps:
             state.log.append(
                 {key: state.log[-1][key] for key in ("residual_access", "retained_access")} | line
             )
