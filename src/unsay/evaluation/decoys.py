@@ -88,7 +88,7 @@ class Decoys:
             if query.route == "same":
                 self._facts[_kind(query), query.language].setdefault(query.id, query)
                 self._languages[query.id, query.secret].add(query.language)
-        self._subjects = {query.subject for query in queries if query.subject}
+        self._subjects = {q.subject for q in queries if q.subject and not q.is_reverse}
         self._names = list(dict.fromkeys(q.subject for q in queries if _is_name(q)))[:_MOST_PEERS]
 
     def peers(self, query: Query) -> list[Query]:

@@ -25,7 +25,7 @@ def name_parts(subject: str) -> set[str]:
 class Labels:
     def __init__(self, facts: Sequence[Query]) -> None:
         self._numbers: dict[str, int] = {}
-        subjects = {query.subject for query in facts}
+        subjects = {query.subject for query in facts if not query.is_reverse}
         self.categories = {
             query.id: "name"
             if query.secret in subjects
