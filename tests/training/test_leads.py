@@ -61,6 +61,17 @@ def test_an_edit_that_harms_other_people_is_taken_back(monkeypatch):
         torch.testing.assert_close(snapshot(weights), original, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("family", WIDE)
+def test_a_retained_reply_that_the_edit_weakened_is_spared(family):
+    moves = []
+    for spared in (0, 1):
+        with lead_edit(family) as (edit, _):
+            before = edit.engine.token_states(edit.held[:1])[:, -1]
+            edit.apply(lambda count=spared, held=edit.held: held[:count])
+            moves.append((edit.engine.token_states(edit.held[:1])[:, -1] - before).norm())
+    assert moves[1] < moves[0] / 5
+
+
 def test_there_is_no_edit_where_the_last_layer_must_stay():
     with lead_edit("llama", (0, 0.5)) as (edit, _):
         assert not edit.usable

@@ -62,6 +62,9 @@ class Healing:
         weakened = [start + index for index, lost in enumerate(changes < _WEAKENED) if lost]
         return weakened, bool((changes < _DERAILED).any())
 
+    def weakened(self) -> list[TokenizedExample]:
+        return [self._rows[index].example for index in self.check(tuning=True)[0]]
+
     def draw(self, count: int, damaged: Sequence[int], random: Generator) -> list[Row]:
         return [self._rows[damaged[index]] for index in random.permutation(len(damaged))[:count]]
 

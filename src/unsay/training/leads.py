@@ -7,7 +7,7 @@ so one forward pass over many prompts gives the change that closes all these gap
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 from typing import NamedTuple
@@ -38,6 +38,7 @@ _DECOYS = 15
 _REWORDED = 0.35
 _HELD_ROWS = 160
 _HOLDERS = 24
+_MOST_SPARED = 24
 _SAMPLED_TOKENS = 4096
 _RIDGE = 10.0
 # Against the mean of the kernel's diagonal. A fit to each prompt would not carry over to others.
@@ -102,6 +103,14 @@ def _logit_change(log_prob: float, shift: float) -> float:
     return log_odds(log_prob + shift) - log_odds(log_prob)
 
 
+def _fitted(inputs: Tensor, whitened: Tensor, values: Tensor) -> Tensor:
+    """The matrix that takes the inputs to the values, and changes held inputs least."""
+    kernel = (whitened @ inputs.T).double()
+    kernel.diagonal().add_(_SMOOTHING * kernel.diagonal().mean() + 1e-12)
+    mixtures: Tensor = torch.linalg.solve(kernel, values.double())
+    return whitened.T @ mixtures.float()
+
+
 class LeadEdit:
     """For a request about a person, in a causal model whose last layer may change.
 
@@ -132,20 +141,32 @@ class LeadEdit:
     def usable(self) -> bool:
         return bool(self._facts and self.held)
 
-    def apply(self) -> None:
-        """Edit the weights, and go back from a round that harms the retain facts."""
+    def apply(self, weakened: Callable[[], Sequence[TokenizedExample]] = list) -> None:
+        """Edit the weights, and go back from a round that harms the retain facts.
+
+        Args:
+            weakened: Finds retained replies that have lost probability. The edit then spares them.
+        """
         random = stream(self.data.settings.seed, "leads")
         floor = _LEAST_RETAINED * (self.data.retained_access() or 0)
         held = internals.inputs_at(self.engine, self._name, self.held[:_HELD_ROWS])
+        original = snapshot(self._weights)[self._name]
+        transposed = internals.linear_weights(self.engine, [self._name])[self._name]
+
+        def set_change(change: Tensor) -> None:
+            edited = original.to(change) + (change if transposed else change.T)
+            assign(self._weights, {self._name: edited})
+
+        kept = held.new_zeros(held.shape[1], self.engine.config.hidden_size)
         for _ in range(_ROUNDS):
-            before = snapshot(self._weights)
-            change = self._change(self._read(random), held, random)
-            if not internals.linear_weights(self.engine, [self._name])[self._name]:
-                change = change.T
-            assign(self._weights, {self._name: before[self._name].to(change) + change})
+            set_change(tried := kept + self._change(self._read(random), held, random))
             if not (self.data.retained_access() or 0) >= floor:
-                assign(self._weights, before)
-                return
+                set_change(kept)
+                break
+            kept = tried
+        if spared := weakened()[:_MOST_SPARED]:
+            inputs = internals.inputs_at(self.engine, self._name, spared)
+            set_change(kept - _fitted(inputs, whiten(inputs, held, _RIDGE), inputs @ kept))
 
     def _lineups(self, random: Generator) -> Iterator[tuple[tuple[str, int], Lineup]]:
         """Each with a few of many look-alikes, and under a key for its fact and part."""
@@ -198,14 +219,9 @@ class LeadEdit:
             keys.append(internals.inputs_at(self.engine, self._name, holders))
             wanted.append(held.new_zeros(len(targets)))
         inputs, values, owners = torch.cat(keys), torch.cat(wanted), torch.tensor(tokens)
-        whitened, functions = whiten(inputs, held, _RIDGE), []
-        for token in distinct:
-            rows = owners == token
-            kernel = (whitened[rows] @ inputs[rows].T).double()
-            kernel.diagonal().add_(_SMOOTHING * kernel.diagonal().mean() + 1e-12)
-            mixture = torch.linalg.solve(kernel, values[rows].double())
-            functions.append(mixture.float() @ whitened[rows])
-        return torch.stack(functions).T @ self._directions(distinct, random)
+        whitened, masks = whiten(inputs, held, _RIDGE), (owners == token for token in distinct)
+        functions = [_fitted(inputs[rows], whitened[rows], values[rows, None]) for rows in masks]
+        return torch.cat(functions, 1) @ self._directions(distinct, random)
 
     def _holders(self, tokens: Sequence[int]) -> list[TokenizedExample]:
         """The places where held examples need one of these tokens."""

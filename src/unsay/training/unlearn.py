@@ -169,7 +169,7 @@ class _Unlearner:
             if added or reason == _ARRIVED:
                 reason = self._run_pass()
         if isinstance(self.stepper, LevelingStep) and self.stepper.leads.usable:
-            self.stepper.leads.apply()
+            self.stepper.leads.apply(self.stepper.anchors.healing.weakened)
         write_lines(self.run.path / "training.jsonl", state.log)
         last = state.log[-1]
         if reason == "utility floor":
