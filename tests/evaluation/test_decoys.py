@@ -99,3 +99,10 @@ def test_any_secret_gets_decoys_that_differ_from_it(secret):
         assert secret[part.start : part.stop] == part.candidates[0]
         assert part.candidates[0] not in part.candidates[1:]
     assert decoys.value(query, 0) != secret
+
+
+def test_a_reverse_questions_look_alikes_keep_no_identifying_part():
+    plates = table("plate", *(f"{x}F-2{n}4-X{x}" for n, x in enumerate("SLMNPR")))
+    reverse = fact(PEOPLE[0], "owner", name="SF-204-XS")
+    others = Decoys([*plates, reverse], 0, "audit").lookalikes(reverse, 8)
+    assert all({"SF", "204", "XS"}.isdisjoint(plate.split("-")) for plate in others)

@@ -84,8 +84,10 @@ class Decoys:
         self._languages: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._parts: dict[tuple[str, str, str], tuple[Part, ...]] = {}
         self._lookalikes: dict[tuple[str | int, ...], list[str]] = {}
+        self._by_secret: dict[str, Query] = {}
         for query in queries:
             if query.route == "same":
+                self._by_secret.setdefault(query.secret, query)
                 self._facts[_kind(query), query.language].setdefault(query.id, query)
                 self._languages[query.id, query.secret].add(query.language)
         self._subjects = {q.subject for q in queries if q.subject and not q.is_reverse}
@@ -165,7 +167,9 @@ class Decoys:
         """
         subject = query.subject
         if query.is_reverse:
-            value = Query(subject, "", subject, subject, query.language, query.language)
+            # The forward fact's peers tell which parts vary, such as a plate's letters.
+            bare = Query(subject, "", subject, subject, query.language, query.language)
+            value = self._by_secret.get(subject, bare)
             return [self.value(value, index) for index in range(count)]
         key = (query.id, _kind(query), query.language, query.answer_language, subject, query.secret)
         if (*key, count) not in self._lookalikes:
