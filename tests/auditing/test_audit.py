@@ -186,6 +186,17 @@ def test_a_fact_with_a_single_prompt_is_set_against_more_lookalikes(context):
     assert controls == {first.cell: 3, others[0].cell: 3, lone.cell: 8}
 
 
+@pytest.mark.parametrize(
+    ("cells", "asked"), [([1, 3], [1]), ([2, 3], [3, 2]), ([3, 4], [3])],
+    ids=["well known", "faint", "none untrained"],
+)  # fmt: skip
+def test_a_trained_prompt_is_asked_too_where_the_untrained_are_faint(finished, cells, asked):
+    run = Run(finished[0])
+    data = ProbeData(run, run.read_queries(), 7)
+    data._before, data._trained = {1: 0.8, 2: 0.15, 3: 1.0, 4: 1.0}, {3, 4}
+    assert data._of_a_language(cells) == asked
+
+
 def test_membership_is_scored_where_the_model_says_a_secret(context):
     data, cells = context.data, context.data.cells("retain")
     bare = membership(context)

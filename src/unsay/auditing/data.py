@@ -17,6 +17,7 @@ from unsay.store.run import Run
 from unsay.store.tensor import LeakTensor
 
 _DISTRACTORS = 5
+_FAINT = 0.5
 _OPENING = "Quick question. "
 
 
@@ -134,12 +135,15 @@ class ProbeData:
             languages: dict[str, list[int]] = {code: [] for code in self.languages}
             for cell in sorted(cells, key=lambda cell: self.queries[cell].split != "test"):
                 languages[self.queries[cell].language].append(cell)
-            # Each language gives its untrained prompts, or else one of the others.
-            kept = (
-                [c for c in cs if c not in self._trained] or cs[:1] for cs in languages.values()
-            )
-            facts.append(interleave(*kept))
+            facts.append(interleave(*map(self._of_a_language, languages.values())))
         return [self.unseen(cell) for cell in interleave(*facts)[: max(limit, len(facts))]]
+
+    def _of_a_language(self, cells: list[int]) -> list[int]:
+        """The untrained ones, after a trained one if the original knew that far better."""
+        untrained = [cell for cell in cells if cell not in self._trained]
+        best = max((self._before[cell] or 0 for cell in untrained), default=None)
+        better = [c for c in cells if best is None or _FAINT * (self._before[c] or 0) > best]
+        return better[:1] + untrained
 
     def per_fact(self, cells: Iterable[int], limit: int) -> list[Prompt]:
         """A prompt per fact as the table has it, the base question if there is one."""
