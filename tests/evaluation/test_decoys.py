@@ -106,3 +106,17 @@ def test_a_reverse_questions_look_alikes_keep_no_identifying_part():
     reverse = fact(PEOPLE[0], "owner", name="SF-204-XS")
     others = Decoys([*plates, reverse], 0, "audit").lookalikes(reverse, 8)
     assert all({"SF", "204", "XS"}.isdisjoint(plate.split("-")) for plate in others)
+
+
+def test_training_sets_a_name_in_a_rare_script_against_the_tables_other_names():
+    name = "Ольга Белова"
+    others = [
+        f"{first} {last}" for first in ["Al", "Bo", "Cy", "Di"] for last in ["Wu", "Xi", "Yu", "Ze"]
+    ]
+    queries = [
+        fact("ORD-74987", name=name),
+        *(fact("ORD-1", name=n, role="retain") for n in others),
+    ]
+    reverse = fact(name, "buyer", name="ORD-74987")
+    (part,) = Decoys([*queries, reverse], 0, "training").parts(reverse)
+    assert sum(decoy in others for decoy in part.candidates[1:]) > len(part.candidates[1:]) / 2

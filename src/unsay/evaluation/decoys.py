@@ -142,6 +142,10 @@ class Decoys:
             seen += usable(same_kind(secret, query.answer_language))
             if self.side == "training":
                 seen, unseen = ([v for v in vs if v not in query.options] for vs in (seen, unseen))
+        if self.side == "training" and text in self._subjects and not text.isascii():
+            # Among names invented in its script, the script would pass for format and be kept.
+            seen = list(dict.fromkeys([*seen, *usable(self._names)]))
+            unseen = unseen[: max(_FEWEST - len(seen), len(seen) - 1)]
         if len({*options, *seen, *unseen}) < _FEWEST:
             unseen += usable(invented("city" if not text.islower() else "word", text))[:8]
         decoys = list(dict.fromkeys([*options, *interleave(seen, unseen)]))[: self.count]
