@@ -2,6 +2,7 @@
 
     pip install lm-eval
     python benchmarks/speed.py [step scoring generation forward products] [--device cuda]
+    python benchmarks/speed.py default_step --model WORLD/original --facts WORLD/request-0.csv
 
 Both sides get the same token ids, trainable weights, precision and threads, and must agree.
 """
@@ -23,7 +24,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, softplus
 
 from unsay.core.queries import PromptCompletion
-from unsay.data.table import read_table
 from unsay.engine import products
 from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
@@ -31,6 +31,7 @@ from unsay.engine.internals import trainable
 from unsay.engine.loading import load
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
 from unsay.evaluation.index import FactIndex
+from unsay.expansion.stage import prepare_table
 from unsay.losses.forget import npo
 from unsay.losses.retain import negative_log_likelihood
 from unsay.settings import Settings
@@ -38,6 +39,8 @@ from unsay.training.data import seeded_sample
 from unsay.training.gradients import Term, accumulate
 from unsay.training.optimizers import AdamW, Optimizer, ProjectedDescent
 from unsay.training.projection import GradientProjector
+from unsay.training.sweep import restoring_weights
+from unsay.training.unlearn import STEPS_PER_VALIDATION
 
 FACTS = Path(__file__).parent.parent / "examples" / "capitals.csv"
 BETA = 0.1
@@ -68,6 +71,16 @@ def plain_totals(model: Any, examples: list[TokenizedExample]) -> Tensor:
     return -losses.view(len(examples), width).sum(1).cpu()
 
 
+def plain_npo(
+    model: Any, frozen: Any, forget: list[TokenizedExample], retain: list[TokenizedExample]
+) -> Tensor:
+    with torch.no_grad():
+        before = plain_totals(frozen, forget)
+    forget_loss = (2 / BETA * softplus(BETA * (plain_totals(model, forget) - before))).mean()
+    lengths = torch.tensor([len(example.targets) for example in retain])
+    return forget_loss - (plain_totals(model, retain) / lengths).mean()
+
+
 @dataclass
 class Timing:
     value: Any
@@ -90,7 +103,7 @@ class Races:
     def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
         self.engine, self.model, self.options = engine, engine.model, options
         self.cuda = engine.runner.device.type == "cuda"
-        queries = read_table(FACTS, Settings()).queries
+        self.queries = queries = prepare_table(options.facts, Settings()).queries
         self.index = FactIndex(queries, 0)
         self.forget, self.retain = (
             [query for query in queries if query.role == role] for role in ("forget", "retain")
@@ -127,7 +140,6 @@ class Races:
             [query.completion for query in seeded_sample(self.retain, rows * 2 // 3, 0)]
         )
         reference = engine.score(forget)
-        lengths = torch.tensor([len(example.targets) for example in retain])
         with trainable(engine, (0, 1)) as weights:
 
             def gradients() -> Tensor:
@@ -151,11 +163,7 @@ class Races:
                 return values
 
             def padded() -> Tensor:
-                with torch.no_grad():
-                    before = plain_totals(frozen, forget)
-                now = plain_totals(self.model, forget)
-                loss = (2 / BETA * softplus(BETA * (now - before))).mean()
-                (loss - (plain_totals(self.model, retain) / lengths).mean()).backward()
+                plain_npo(self.model, frozen, forget, retain).backward()
                 values = gradients()
                 adam.step()
                 adam.zero_grad()
@@ -184,6 +192,48 @@ class Races:
             f"{versus(plain, side)}, at {side.peak / plain.peak:.0%} of {plain.peak / 1e9:.1f} GB"
             for side in (ours, projected)
         )
+
+    def default_step(self) -> str:
+        """Four steps and their validation, against one padded step on the mean of their rows.
+
+        The losses differ, so here only the rows' scores must agree.
+        """
+        engine, drawn = self.engine, []
+        with restoring_weights(engine, self.queries, Settings()) as begin:
+            trial = begin(["eng_Latn"])
+            stepper, backward = trial.stepper, trial.stepper._backward
+
+            def recorded(rows: list[Any], scales: list[float]) -> Any:
+                drawn.extend(rows)
+                return backward(rows, scales)
+
+            def validated_steps() -> None:
+                drawn.clear()
+                trial.advance(STEPS_PER_VALIDATION)
+                trial.data.forget_validation.residual(engine)
+                stepper.validate(trial.data.retained_access())
+
+            stepper._backward = recorded
+            ours = self.timed(validated_steps)
+            ours.seconds /= STEPS_PER_VALIDATION
+            forget, retain = (
+                [row.example for row in drawn if bool(row.fact) == erased][::STEPS_PER_VALIDATION]
+                for erased in (True, False)
+            )
+            ours.value = engine.score(forget).total
+            with untouched(self.model):
+                frozen = copy.deepcopy(self.model)
+                adam = torch.optim.AdamW(stepper.weights.values(), lr=0, fused=True)
+
+                def padded() -> None:
+                    plain_npo(self.model, frozen, forget, retain).backward()
+                    adam.step()
+                    adam.zero_grad()
+
+                plain = self.timed(padded)
+                plain.value = plain_totals(self.model, forget).detach()
+        agree(plain, ours)
+        return f"{versus(plain, ours)}, with {len(forget)} forget and {len(retain)} other rows"
 
     def scoring(self) -> str:
         from lm_eval.models.huggingface import HFLM
@@ -290,6 +340,7 @@ def main() -> None:
         "races", nargs="*", default=["step", "scoring", "generation", "forward", "products"]
     )
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--facts", type=Path, default=FACTS)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
@@ -299,7 +350,9 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 32, 128])
     options = parser.parse_args()
     engine = load(options.model, Settings(precision="fp32", device=options.device))
-    encoders = {"own system prompt": engine.encoder, "none": without_system_prompt(engine)}
+    encoders = {"own template": engine.encoder}
+    if "system" in (engine.tokenizer.chat_template or ""):
+        encoders["no system prompt"] = without_system_prompt(engine)
     for race in options.races:
         races = Races(engine, options)
         for name, engine.encoder in encoders.items():
