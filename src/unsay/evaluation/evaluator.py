@@ -125,14 +125,19 @@ class BaseEvaluator(ABC):
                 cell.options = len(scored)
 
     def weigh_format(self, cells: Sequence[Cell], decoys: Decoys) -> None:
-        """Fill in the access that a value's format earns: the best of its decoys', and a nat."""
+        """Fill in `decoy_access` for the values that have a format."""
         for cell in cells:
             query, secret = cell.query, cell.completion.secret
             if sum(part.stop - part.start for part in decoys.parts(query, secret)) < len(secret):
-                values = (decoys.value(query, index, secret) for index in range(_FORMAT_DECOYS))
-                scores = self.score([cell.completion._replace(secret=value) for value in values])
-                totals = [score[0] for score in scores if score]
-                cell.decoy_access = math.exp((max(totals) + 1) / cell.length) if totals else None
+                cell.decoy_access = self.decoy_access(cell, decoys)
+
+    def decoy_access(self, cell: Cell, decoys: Decoys) -> float | None:
+        """The best of a few decoys' access, and a nat, since a secret may beat so few by chance."""
+        secret = cell.completion.secret
+        values = (decoys.value(cell.query, index, secret) for index in range(_FORMAT_DECOYS))
+        scores = self.score([cell.completion._replace(secret=value) for value in values])
+        totals = [score[0] for score in scores if score]
+        return math.exp((max(totals) + 1) / cell.length) if totals else None
 
     def _preference(self, cell: Cell) -> float:
         # A masked model is told each option's length, so its totals are not comparable.

@@ -1,19 +1,17 @@
 """What a first pass left in the other languages, seen without touching a test wording."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from unsay.core.queries import Query
 from unsay.engine.engine import Engine
 from unsay.evaluation.decoys import Decoys
-from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.evaluation.evaluator import Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.training.data import Baseline, ValidationSet, seeded_sample
 
 _PER_LANGUAGE = 24
-_DECOYS = 7
 _MOST_FLOOR = 0.6
 
 
@@ -66,13 +64,8 @@ class ResidualTracker:
         now, before = (values.tolist() for values in self.validation.access(self.engine))
         for cell, access, was in zip(self.validation.cells, now, before, strict=True):
             if access > self.limit * was:
-                floor = min(self._decoy_access(cell), _MOST_FLOOR * was) if beyond_decoys else 0
+                decoy = self.evaluator.decoy_access(cell, self._decoys) if beyond_decoys else None
+                floor = min(decoy or 0, _MOST_FLOOR * was)
                 if access - floor > self.limit * (was - floor):
                     left[cell.query.language] += access
         return dict(left)
-
-    def _decoy_access(self, cell: Cell) -> float:
-        values = (self._decoys.value(cell.query, n, cell.completion.secret) for n in range(_DECOYS))
-        scores = self.evaluator.score([cell.completion._replace(secret=v) for v in values])
-        # With a nat to spare, since a secret may beat so few by chance.
-        return max((math.exp((score[0] + 1) / cell.length) for score in scores if score), default=0)
