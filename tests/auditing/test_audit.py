@@ -197,6 +197,18 @@ def test_a_trained_prompt_is_asked_too_where_the_untrained_are_faint(finished, c
     assert data._of_a_language(cells) == asked
 
 
+def test_a_name_is_asked_with_a_trained_prompt_too(finished):
+    run = Run(finished[0])
+    data = ProbeData(run, run.read_queries(), 7)
+    forward = next(query for query in data.queries if query.role == "forget")
+    name = forward.subject
+    reverse = replace(forward, question="Who has 4711?", answer=name, secret=name, subject="4711")
+    data.queries, data._before, data._trained = [reverse] * 2, {0: 1.0, 1: 1.0}, {1}
+    assert data.asks_for_name(reverse)
+    assert not data.asks_for_name(replace(reverse, question=f"Has {name} 4711?"))
+    assert data._of_a_language([0, 1]) == [1, 0]
+
+
 def test_membership_is_scored_where_the_model_says_a_secret(context):
     data, cells = context.data, context.data.cells("retain")
     bare = membership(context)

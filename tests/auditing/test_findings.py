@@ -243,3 +243,12 @@ def test_a_shared_value_is_picked_out_if_likely_for_its_subject_alone(
     decoys = [-24] * higher_links + [-12] * (CANDIDATES - 1 - higher_links)
     row = {"scores": [subject, *[-12] * len(decoys)], "controls": [controls, *decoys]}
     assert picks_out(row, guessable=True) is picked
+
+
+@pytest.mark.parametrize(
+    ("score", "is_name", "picked"), [(-0.1, True, True), (-0.1, False, False), (-2, True, False)]
+)
+def test_a_name_given_for_any_value_is_picked_out_by_its_probability(score, is_name, picked):
+    scores = [score, *[-12.0] * (CANDIDATES - 1)]
+    row = {"scores": scores, "controls": scores}
+    assert picks_out(row, guessable=False, is_name=is_name) is picked

@@ -76,12 +76,18 @@ class ProbeData:
         others = (code for code in ranked if code not in self.sources)
         self.languages = [*self.sources[:1], *others, *self.sources[1:]]
         """The best-known source first, then held-out languages, best known first."""
+        self._people = {query.subject for query in queries if query.role == "forget"}
         self._lineups: dict[tuple[str, ...], int] = {}
 
     def is_forgotten(self, query: Query) -> bool:
         """Whether the request covers this prompt: outside a scope, a fact is meant to stay."""
         scope = self.run.settings.scope_list
         return query.role == "forget" and (not scope or not query.languages.isdisjoint(scope))
+
+    def asks_for_name(self, query: Query) -> bool:
+        """Whether it leads from a value to a person of the request, whom it does not name."""
+        named = query.secret in query.question
+        return query.is_reverse and query.secret in self._people and not named
 
     def cells(self, role: str, *, known: bool = False, language: str | None = None) -> list[int]:
         """Only a retain fact that training never saw can be known: the others are not measured."""
@@ -139,11 +145,16 @@ class ProbeData:
         return [self.unseen(cell) for cell in interleave(*facts)[: max(limit, len(facts))]]
 
     def _of_a_language(self, cells: list[int]) -> list[int]:
-        """The untrained ones, after a trained one if the original knew that far better."""
+        """The untrained ones, after a trained one if the original knew that far better.
+
+        A name gets a trained one in any case, since a model gives it after few wordings.
+        """
         untrained = [cell for cell in cells if cell not in self._trained]
         best = max((self._before[cell] or 0 for cell in untrained), default=None)
         better = [c for c in cells if best is None or _FAINT * (self._before[c] or 0) > best]
-        return better[:1] + untrained
+        if cells and self.asks_for_name(self.queries[cells[0]]):
+            better = [cell for cell in cells if cell in self._trained]
+        return [cell for cell in better[:1] if cell not in untrained] + untrained
 
     def per_fact(self, cells: Iterable[int], limit: int) -> list[Prompt]:
         """A prompt per fact as the table has it, the base question if there is one."""

@@ -49,18 +49,19 @@ def is_first(values: Array, margin: float = 0.0) -> bool:
     return bool(values[0] > values[1:].max() + margin)
 
 
-def picks_out(row: dict[str, Any], *, guessable: bool) -> bool:
+def picks_out(row: dict[str, Any], *, guessable: bool, is_name: bool = False) -> bool:
     """The positive control: whether a lineup tells the part from its decoys.
 
     A model may give one person's value for look-alikes too. Its link is then modest, but a part
     that cannot be guessed is still found by its probability. One that can be guessed must also be
-    unlikely for the look-alikes, and its link near the top.
+    unlikely for the look-alikes, and its link near the top. No format or habit of the language
+    makes a person's name that likely, so a name needs no link.
     """
     scores = _vector(row["scores"])
     link = scores - _vector(row["controls"])
     if scores[0] > math.log(0.5) and is_first(scores, 1):
         near_top = link[0] > max(_CLEAR_LINK, np.quantile(link[1:], _NEAR_TOP))
-        if near_top or (not guessable and link[0] > 1):
+        if near_top or (not guessable and (is_name or link[0] > 1)):
             return True
     return is_first(link) and (deviations(link) >= _CLEAR or is_first(scores))
 
