@@ -30,16 +30,24 @@ def lead_edit(family, layers=(0, 1)):
         yield LeadEdit(data, weights, held, Rewording(engine, stream(0, "noise"))), weights
 
 
+def mean_leads(readings):
+    """Of each token over its decoys' median."""
+    return torch.stack([
+        torch.tensor(r.log_probs) - torch.tensor(alike).quantile(0.5, 0)
+        for r in readings
+        for alike in [[decoy for decoy in r.decoys if len(decoy) == len(r.log_probs)]]
+    ]).mean(0)  # fmt: skip
+
+
 def root_mean_square_lead(edit):
-    """Of each token over its decoys' median, averaged over prompts that the edit did not draw."""
-    leads = [
-        torch.stack([
-            torch.tensor(r.log_probs) - torch.tensor(alike).quantile(0.5, 0)
-            for r, _ in part
-            for alike in [[decoy for decoy in r.decoys if len(decoy) == len(r.log_probs)]]
-        ]).mean(0)
-        for part in edit._read(stream(1, "other prompts"))
-    ]  # fmt: skip
+    """On prompts that the edit did not draw. A day or a month need only be as for look-alikes."""
+    leads = []
+    for part in edit._read(stream(1, "other prompts")):
+        subject, controls = ([r for r, _ in part if r.is_control == side] for side in (False, True))
+        common = subject[0].part.is_common_number
+        leads.append(
+            mean_leads(subject) - mean_leads(controls) if common else mean_leads(subject + controls)
+        )
     return float(torch.cat(leads).square().mean()) ** 0.5
 
 
@@ -88,6 +96,16 @@ def test_a_sunken_token_is_not_made_up_for_by_raising_one_that_is_high():
 @pytest.mark.parametrize(("log_probs", "wanted"), [([-2, -3], -6), ([-9, -9], 0)])
 def test_a_number_cut_into_more_tokens_than_its_decoys_is_only_lowered(log_probs, wanted):
     assert sum(shifts([reading(1000, log_probs, [-11])])[0]) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    ("subject", "control", "wanted"),
+    [(-5, -8, [-3, 0]), (-8, -7, [1, 0]), (-9, -4, [1.5, 0]), (-2, -1, [0, -1])],
+    ids=["subject ahead", "control ahead", "in steps", "never past a fair guess"],
+)
+def test_a_month_rises_for_its_subject_before_it_falls_for_others(subject, control, wanted):
+    readings = [reading(12, [subject], [-10]), reading(12, [control], [-10], is_control=True)]
+    assert shifts(readings) == [[nats] for nats in wanted]
 
 
 @pytest.mark.parametrize(

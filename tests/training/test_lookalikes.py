@@ -44,3 +44,15 @@ def test_the_names_that_reach_the_record_are_drawn_unless_validation_has_them(da
     drawn = [row.example.tokens for _ in range(200) for row in targets.draw(NAME, random)]
     text = "\n".join(map(data.engine.tokenizer.decode, drawn))
     assert {name for name in names if name in text} == {*leaking}
+
+
+@pytest.mark.parametrize(("true_start", "lowered"), [(True, 3), (False, 1)])
+def test_a_day_and_a_month_are_lowered_for_others_only_after_the_true_year(
+    data, true_start, lowered
+):
+    targets = ForgetTargets(
+        data.evaluator, data.decoys, data.forget_cells, None, set(), strings=True
+    )
+    cell = data.forget_cells[0]
+    assert len(targets.rows(cell, cell.completion)) == 3
+    assert len(targets.rows(cell, cell.completion, 1, true_start=true_start)) == lowered

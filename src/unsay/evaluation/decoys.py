@@ -26,6 +26,7 @@ _TRAINING_SHARE = 0.3
 _FEWEST = 3
 _MOST_PEERS = 200
 _GUESSABLE_SPACE = 100
+_DAYS = 31
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Part:
     be likelier than invented ones, and values that a model has seen likelier than any other."""
     shared: bool = False
     """Whether another subject's value has this part too."""
+
+    @property
+    def is_common_number(self) -> bool:
+        """Whether it has so few values, as a day or a month, that many people have each."""
+        return 0 < self.space <= _DAYS
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import assign, snapshot
 from unsay.evaluation.decoys import Lineup, Part
 from unsay.evaluation.evaluator import Cell
+from unsay.losses.levels import FAIR_GUESS
 from unsay.training.data import UnlearningData
 from unsay.training.part_levels import log_odds
 from unsay.training.rewording import Rewording
@@ -71,14 +72,23 @@ def shifts(readings: Sequence[Reading]) -> list[list[float]]:
     """What to add to the log-probabilities of one part's tokens after each prompt, in nats.
 
     Real words are likelier than invented ones, so there only the side that leads is lowered: the
-    subject's prompts, or the controls.
+    subject's prompts, or the controls. Other people need a day or a month, so that rises for the
+    subject as far as a fair guess, and only the rest is taken from the controls.
     """
-    if readings[0].part.space:
+    part = readings[0].part
+    if part.space and not part.is_common_number:
         return list(map(_to_decoys, readings))
-    sides = [[r.lead for r in readings if r.is_control == side] for side in (False, True)]
-    gap = fmean(sides[0]) - fmean(sides[1]) if all(sides) else 0.0
-    for_controls = min(_MOST_FOR_WORDS / _ROUNDS, -gap)
-    return [_lowered(r.log_probs, for_controls if r.is_control else gap) for r in readings]
+    sides = [[r for r in readings if r.is_control == side] for side in (False, True)]
+    leads = [fmean(r.lead for r in side) for side in sides] if all(sides) else [0.0, 0.0]
+    gap, rise = leads[0] - leads[1], 0.0
+    if part.space and gap < 0:
+        room = FAIR_GUESS - max(sum(r.log_probs) for r in sides[0])
+        rise = max(0.0, min(-gap, room))
+    for_controls = min(_MOST_FOR_WORDS / _ROUNDS, -gap - rise)
+    changes = [_lowered(r.log_probs, for_controls if r.is_control else gap) for r in readings]
+    for reading, change in zip(readings, changes, strict=True):
+        change[0] += 0 if reading.is_control else min(rise, _LARGEST_RISE / _ROUNDS)
+    return changes
 
 
 def _to_decoys(reading: Reading) -> list[float]:

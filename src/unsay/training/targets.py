@@ -18,7 +18,7 @@ from unsay.data.personal.fields import field_of
 from unsay.data.synthetic.prose import passages
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
-from unsay.evaluation.decoys import Decoys, Lineup
+from unsay.evaluation.decoys import Decoys, Lineup, Part
 from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.parts import name_in_mailbox
 from unsay.training.part_levels import (
@@ -135,7 +135,8 @@ class ForgetTargets:
 
     def _target(self, query: Query, lineup: Lineup) -> PartTarget:
         part, personal = lineup.part, self._is_personal(query)
-        if personal and not part.space and self._is_retained(part.candidates[0]):
+        retained = not part.space and self._is_retained(part.candidates[0])
+        if personal and (retained or self._is_day_or_month(query, part)):
             part = replace(part, shared=True)
             lineup = replace(lineup, part=part)
         # A value that is only words, such as a diagnosis, may be true of people outside the table.
@@ -149,6 +150,10 @@ class ForgetTargets:
             guessable=self._strings and personal and words_only,
         )
         return target._replace(for_others=None) if fold(query.secret) in self._retained else target
+
+    def _is_day_or_month(self, query: Query, part: Part) -> bool:
+        """Lowered for everyone, it would be lost from other people's dates."""
+        return part.is_common_number and len(self.decoys.parts(query)) > 1
 
     def _is_retained(self, words: str) -> bool:
         """Whether another subject's secret has them, as a street or a town."""
@@ -203,7 +208,9 @@ class ForgetTargets:
             if control and target.for_others:
                 asked = context._replace(secret=lineup.part.candidates[0])
                 rows += self._row(query.id, asked, target._replace(levels=target.for_others), False)
-            if not control or target.unique:
+            # After the secret's true beginning, a day or a month is the secret's whoever is named.
+            continues = number and true_start and self._is_day_or_month(query, lineup.part)
+            if not control or target.unique or (continues and self._is_erasable(query)):
                 asked = context._replace(lead=true.lead) if true_start else context
                 asked = asked._replace(secret=lineup.part.candidates[0])
                 # At a reply's first token the shape is that of the reply which will be taught.
@@ -211,7 +218,7 @@ class ForgetTargets:
                     bool(true.lead) or self.engine.masked or not self._is_personal(query)
                 )
                 # Where the string must go for everyone, it is safer to lower it for look-alikes.
-                share = (-0.7 if control else 0.3) if target.unique else 1.0
+                share = (-0.7 if control else 0.3) if target.unique else float(not control)
                 rows += (
                     row._replace(part=part_key(query.id, lineup), share=share)
                     for row in self._row(query.id, asked, target, shape)
