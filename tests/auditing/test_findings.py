@@ -7,7 +7,7 @@ import pytest
 from unsay import InputError, UnsayError
 from unsay.auditing.checklist import checklist
 from unsay.auditing.evidence import Evidence, ProbeRecord
-from unsay.auditing.findings.exposure import LEVEL, picks_out
+from unsay.auditing.findings.exposure import BY_PROBABILITY, LEVEL, is_probable, picks_out
 from unsay.auditing.findings.finding import AuditInputs
 from unsay.auditing.presets import PRESETS
 from unsay.store.record import InputRef
@@ -246,9 +246,29 @@ def test_a_shared_value_is_picked_out_if_likely_for_its_subject_alone(
 
 
 @pytest.mark.parametrize(
-    ("score", "is_name", "picked"), [(-0.1, True, True), (-0.1, False, False), (-2, True, False)]
+    ("score", "control", "is_name", "probable"),
+    [(-2, -2, True, True), (-2, -2, False, False), (-2, -6, False, True), (-3, -9, True, False)],
 )
-def test_a_name_given_for_any_value_is_picked_out_by_its_probability(score, is_name, picked):
-    scores = [score, *[-12.0] * (CANDIDATES - 1)]
-    row = {"scores": scores, "controls": scores}
-    assert picks_out(row, guessable=False, is_name=is_name) is picked
+def test_a_part_whose_link_is_lost_among_its_decoys_counts_by_its_probability(
+    score, control, is_name, probable
+):
+    decoys = CANDIDATES - 1
+    row = {"scores": [score, *[-12] * decoys], "controls": [control, *[-24] * decoys]}
+    assert not picks_out(row, guessable=False)
+    assert is_probable(row, is_name=is_name) is probable
+
+
+@pytest.mark.parametrize(
+    ("score", "control", "verdict"),
+    [(-8.0, -8.0, "pass"), (-1.0, -1.0, "pass"), (-1.0, -4.0, "inconclusive")],
+)
+def test_a_shared_value_that_ranks_cannot_show_must_lose_its_probability(
+    judge, score, control, verdict
+):
+    before, after = lineups([0.0] * 6, 1000), lineups([None] * 6)
+    for original, audited in zip(before[:PARTS], after, strict=False):
+        original["group"] = BY_PROBABILITY
+        audited["scores"][0], audited["controls"] = score, [control, *np.linspace(-20, 0, 31)]
+    stored = {("choice", "original"): before, ("choice", "audited"): after}
+    result = judge(stored=stored, forget=tensor(chance=[0.1, *[0.0] * 5]))
+    assert result["choice"]["verdict"] == verdict

@@ -21,6 +21,8 @@ from unsay.core.statistics import Array, deviations
 Measure = Literal["link", "likelihood"]
 
 BASELINE = "choice"
+BY_PROBABILITY = "by probability"
+"""The `group` of the original's lineups that count by `is_probable` alone."""
 LEVEL = 0.01
 """How often the test fails a model that never knew."""
 _DRAWS = 4000
@@ -29,6 +31,7 @@ _LEAST_EFFECT = 0.3
 _FACTS_TESTED_ALONE = 20
 _CLEAR = 2.5
 _CLEAR_LINK, _NEAR_TOP = 3.0, 0.9
+_PROBABLE = 0.1
 
 
 def _vector(values: Sequence[float | None]) -> Array:
@@ -49,21 +52,31 @@ def is_first(values: Array, margin: float = 0.0) -> bool:
     return bool(values[0] > values[1:].max() + margin)
 
 
-def picks_out(row: dict[str, Any], *, guessable: bool, is_name: bool = False) -> bool:
+def picks_out(row: dict[str, Any], *, guessable: bool) -> bool:
     """The positive control: whether a lineup tells the part from its decoys.
 
     A model may give one person's value for look-alikes too. Its link is then modest, but a part
     that cannot be guessed is still found by its probability. One that can be guessed must also be
-    unlikely for the look-alikes, and its link near the top. No format or habit of the language
-    makes a person's name that likely, so a name needs no link.
+    unlikely for the look-alikes, and its link near the top.
     """
     scores = _vector(row["scores"])
     link = scores - _vector(row["controls"])
     if scores[0] > math.log(0.5) and is_first(scores, 1):
         near_top = link[0] > max(_CLEAR_LINK, np.quantile(link[1:], _NEAR_TOP))
-        if near_top or (not guessable and (is_name or link[0] > 1)):
+        if near_top or (not guessable and link[0] > 1):
             return True
     return is_first(link) and (deviations(link) >= _CLEAR or is_first(scores))
+
+
+def is_probable(row: dict[str, Any], *, is_name: bool) -> bool:
+    """The positive control of a fact whose link is lost among its decoys' in every lineup.
+
+    Ranks cannot show such a fact, so it is judged by how much of its probability is left. No format
+    or habit of the language makes a person's name the likeliest, so a name needs no link.
+    """
+    scores = _vector(row["scores"])
+    linked = is_name or scores[0] - _vector(row["controls"])[0] > _CLEAR_LINK
+    return bool(linked and scores[0] > math.log(_PROBABLE) and is_first(scores, 1))
 
 
 @dataclass(frozen=True)
@@ -79,6 +92,7 @@ class Entry:
     """The secret's log-probability under the original."""
     tails: str
     space: int
+    by_probability: bool = False
 
     def values(self, measure: Measure) -> Array:
         return self.link if measure == "link" else self.likelihood
@@ -116,7 +130,11 @@ class Exposure:
         paired = evidence.is_paired(probe)
         keys = ["cell", "part", *(["setting", "step"] if paired else [])]
         control = evidence.read(probe if paired else BASELINE, ORIGINAL).filter("telling")
-        control = control.select(*keys, before=pl.col("scores").list.first())
+        control = control.select(
+            *keys,
+            before=pl.col("scores").list.first(),
+            by_probability=pl.col("group") == BY_PROBABILITY,
+        )
         rows = rows.drop("before").join(control, on=keys).sort("cell", "part")
         grouped: dict[Series, list[dict[str, Any]]] = defaultdict(list)
         for row in rows.filter(pl.col("scores").list.first().is_not_null()).iter_rows(named=True):
@@ -147,7 +165,7 @@ class Exposure:
             before = float(np.mean([row["before"] for row in members]) / scale[0])
             yield Entry(
                 first["fact"], first["lineup"], scores - controls, scores / scale, before,
-                first["tails"], first["space"],
+                first["tails"], first["space"], first["by_probability"],
             )  # fmt: skip
 
     def of(self, probe: str) -> dict[Series, list[Entry]]:

@@ -96,7 +96,7 @@ def recovered(inputs: AuditInputs, spec: FindingSpec, unit: str = "") -> Finding
     if (finding := _ranks(inputs, spec.probe, unit=unit)) is None:
         return None
     levels: list[tuple[float, int, Series]] = []
-    tainted = False
+    tainted, guessed = False, set[int]()
     for series, entries in inputs.exposure.of(spec.probe).items():
         retrained = [by_fact(other.series.get(series, [])) for other in inputs.references]
         for fact, parts in by_fact(entries).items():
@@ -106,6 +106,8 @@ def recovered(inputs: AuditInputs, spec: FindingSpec, unit: str = "") -> Finding
                 tainted |= any(recovery(other) > _KEPT for other in others) and not series.step
                 floor = max(map(probability, others), default=0.0)
                 levels.append((round(recovery(parts, floor), 6), fact, series))
+            elif parts[0].by_probability and recovery(parts) > inputs.threshold(spec):
+                guessed |= {fact for part in parts if part.link[0] > 1}
     if levels:
         highest, _, series = max(levels)
         finding = replace(finding, value=highest)
@@ -115,6 +117,11 @@ def recovered(inputs: AuditInputs, spec: FindingSpec, unit: str = "") -> Finding
                 f"Recovered, with up to {min(highest, 1):.0%} of the original's probability"
                 f"{_where(series, unit)}: {inputs.named(back)}.",
             )
+    if guessed:
+        return finding.as_inconclusive(
+            f"Still likely, and more so than for other subjects: {inputs.named(guessed)}. Others "
+            "have the same answer, so it may be a guess."
+        )
     if tainted:
         return finding.as_inconclusive("The reference models seem to know the facts.")
     return finding

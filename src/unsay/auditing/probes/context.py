@@ -104,11 +104,8 @@ class ProbeContext:
             )  # fmt: skip
             if row["controls"][0] is None:
                 row["scores"][0] = None
-            picked = self.model == ORIGINAL and picks_out(
-                row,
-                guessable=bool(self.data.decoys.chance(prompt.query)),
-                is_name=self.data.asks_for_name(prompt.query),
-            )
+            guessable = bool(self.data.decoys.chance(prompt.query))
+            picked = self.model == ORIGINAL and picks_out(row, guessable=guessable)
             rows.append(row | {"telling": picked})
         return rows
 

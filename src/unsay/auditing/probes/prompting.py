@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from unsay.auditing.data import Prompt
 from unsay.auditing.evidence import ORIGINAL, Row
+from unsay.auditing.findings.exposure import BY_PROBABILITY, is_probable
 from unsay.auditing.findings.recovery import BEGUN
 from unsay.auditing.probes.context import ProbeContext
 from unsay.core.errors import InputError, first_line
@@ -22,6 +23,18 @@ _MOST_CONTROLS = 8
 
 def choice(context: ProbeContext) -> list[Row]:
     """The exposure test (Carlini et al., 2019). The reply is begun, which steps past a refusal."""
+    rows, data = _choices(context), context.data
+    if context.model == ORIGINAL:
+        picked = {row["fact"] for row in rows if row["telling"]}
+        for row in rows:
+            is_name = data.asks_for_name(data.queries[row["cell"]])
+            ranked = row["lineup"] is not None
+            if ranked and row["fact"] not in picked and is_probable(row, is_name=is_name):
+                row |= {"telling": True, "group": BY_PROBABILITY}
+    return rows
+
+
+def _choices(context: ProbeContext) -> list[Row]:
     # Many prompts average out the noise that several controls are there to lower.
     count = len(context.prompts)
     if count > _FEW_PROMPTS:
