@@ -39,6 +39,7 @@ _RECAST_FOR_TUNING = 32
 _NAMESAKE_PROMPTS = 48
 _BORROWED_NAMES = 12
 _MAILBOX_PROMPTS = 16
+_LATER_MARGIN = 6.0
 _CONFIDENT = log(0.3)
 
 
@@ -77,7 +78,9 @@ class Anchors:
         near += self._namesakes(decoys)
         recasts = recast(prompts, self.retained, _RECAST, data.is_new, random)
         self.neighbours, self.recasts, self.others = (
-            distilled(self.engine, self._examples(rows), 1.0, margin)
+            distilled(
+                self.engine, self._examples(rows), 1.0, (margin, _LATER_MARGIN * data.from_records)
+            )
             for rows in (near, recasts, others)
         )
         self._add_homographs({query.subject for query in forget})

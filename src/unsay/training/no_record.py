@@ -14,11 +14,12 @@ from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, interleave
 from unsay.evaluation.labels import name_parts
 from unsay.training.rewording import Rewording, opened
-from unsay.training.rows import Row, taught
+from unsay.training.rows import Row, continued, taught
 
 _WEIGHT = 0.5
 # In nats of log-odds. Other languages get only a part of it.
 _MARGIN = 10.0
+_LATER_MARGIN = 7.0
 _REWORDED = 0.6
 _STRANGERS_DRAWN = 2
 _QUESTIONS_PER_REVERSE = 4
@@ -181,7 +182,22 @@ class NoRecord:
             taught(example, _WEIGHT, _MARGIN * (number < about_person))
             for number, example in enumerate(self._examples(asked))
             if example
-        ]
+        ] + self._continuations(count // 2, random)
+
+    def _continuations(self, count: int, random: Generator) -> list[Row]:
+        """A reply in a language that the model barely speaks drifts into the question's words.
+
+        A question in a related language may begin such a reply too, so it is finished after noise.
+        """
+        english = wordings("eng_Latn").personal["no_record"]
+        rare = [code for code in self._questions if self._replies[code] != english]
+        asked = []
+        for index in random.permutation(count * len(rare))[: count * self._from_records]:
+            queries = self._questions[code := rare[index % len(rare)]]
+            query = queries[random.integers(len(queries))]
+            asked.append((self.reword(query.completion, query.subject, random).question, code))
+        examples = filter(None, self._examples(asked))
+        return [continued(e, _WEIGHT / 2, _LATER_MARGIN) for e in examples if e.targets[1:]]
 
     def shortfall(self) -> tuple[float, list[int]]:
         """Mean nats by which it misses being the likeliest reply, and the prompts where it does."""

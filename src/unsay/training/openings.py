@@ -76,4 +76,4 @@ def _first_tokens(data: UnlearningData, questions: Sequence[str]) -> list[Row]:
     ]
     likeliest = {i: int(row.argmax()) for i, row in internals.log_probabilities(engine, examples)}
     examples = [replace(example, targets=(likeliest[i],)) for i, example in enumerate(examples)]
-    return distilled(engine, examples, _WEIGHT, HELD_MARGIN)
+    return distilled(engine, examples, _WEIGHT, (HELD_MARGIN, 0.0))

@@ -52,32 +52,49 @@ def token_targets(
 
 
 def distilled(
-    engine: Engine, examples: Sequence[TokenizedExample], weight: float, margin: float = 0.0
+    engine: Engine,
+    examples: Sequence[TokenizedExample],
+    weight: float,
+    margins: tuple[float, float] = (0.0, 0.0),
 ) -> list[Row]:
-    """Rows that hold the model to what it now predicts, and a likely first token to `margin`."""
+    """Rows that hold the model to what it now predicts.
+
+    A likely token also keeps its log-odds, up to one margin for the first and one for the rest.
+    """
     rows = {}
     for index, log_probs in internals.log_probabilities(engine, examples):
         targets = token_targets([None] * len(log_probs), log_probs.exp(), weight)
-        odds = log_odds(float(log_probs[0, examples[index].targets[0]]))
-        _require_margin(targets, min(odds, margin), weight)
+        chosen = log_probs[range(len(log_probs)), examples[index].targets].tolist()
+        for at, log_prob in enumerate(chosen):
+            _require_margin(targets, at, min(log_odds(log_prob), margins[at > 0]), weight)
         rows[index] = Row(examples[index], targets)
     return [rows[index] for index in range(len(examples))]
 
 
 def taught(example: TokenizedExample, weight: float, margin: float = 0.0) -> Row:
+    """The `margin` is for the first token, which decides what kind of reply follows."""
     targets = token_targets([None] * len(example.targets))
     targets.top_tokens[:, 0], targets.top_probabilities[:, 0] = torch.tensor(example.targets), 1.0
     targets.divergence_weight.fill_(weight)
-    _require_margin(targets, margin, weight)
+    _require_margin(targets, 0, margin, weight)
     return Row(example, targets)
 
 
-def _require_margin(targets: TokenTargets, margin: float, weight: float) -> None:
-    """Set the least log-odds of the first token, which decides what kind of reply follows.
+def continued(example: TokenizedExample, weight: float, margin: float) -> Row:
+    """The reply is not taught, but once begun it must go on, each token with this margin."""
+    rest = TokenizedExample(example.tokens, example.positions[1:], example.targets[1:])
+    row = taught(rest, weight)
+    for at in range(len(rest.targets)):
+        _require_margin(row.targets, at, margin, weight)
+    return row
+
+
+def _require_margin(targets: TokenTargets, at: int, margin: float, weight: float) -> None:
+    """Set the least log-odds of a token.
 
     A divergence has no gradient left once a token is likely. So a reply that it teaches is
     outweighed in other languages, and one that it holds gives way for people who are not held.
     """
     if margin > 0:
-        targets.level[0], targets.level_weight[0] = margin, _MARGIN_WEIGHT * weight
-        targets.least_error[0], targets.most_error[0] = -math.inf, 0.0
+        targets.level[at], targets.level_weight[at] = margin, _MARGIN_WEIGHT * weight
+        targets.least_error[at], targets.most_error[at] = -math.inf, 0.0
