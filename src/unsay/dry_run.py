@@ -23,6 +23,7 @@ from unsay.engine.loading import (
     model_class,
     read_config,
     silence_transformers,
+    stored_dtype,
     uses_bf16,
 )
 from unsay.engine.packing import pack
@@ -135,13 +136,15 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     bf16 = settings.precision != "fp32"
     if device != "cuda":
         bf16 = uses_bf16(torch.device(device), settings.precision)
-    frozen = loading_dtype(skeleton.config, bf16=bf16, replicated=settings.devices > 1)
+    frozen = torch.float32 if settings.fsdp else loading_dtype(skeleton.config, bf16=bf16)
     row = settings.batch_tokens or ROW_TOKENS[device]
     per_layer = _ACTIVATION_BYTES[bf16]
     per_width = 4 * layers + per_layer if settings.gradient_checkpointing else per_layer * layers
     activations = row * (text.hidden_size * per_width + 3 * text.vocab_size)
     matrices = layer_matrices(skeleton, (0, 1))
     stacks = _size({name: w for name, w in matrices.items() if is_expert_stack(name, w)})
+
+    stored = stored_dtype(skeleton.config).itemsize
 
     def peak(
         trained: int, grads: int, original: int, state: float, *, lora: bool
@@ -157,16 +160,19 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
         if lora and not settings.gradient_checkpointing:  # Adapters are added to a copy of a stack.
             copies += frozen.itemsize * stacks
         held = weights + 4 * (grads + original) + copies
-        if settings.fsdp:  # Its share, and what is gathered: two layers and the vocabulary.
+        host, sharded_state = 0.0, state == 2 * trained and not lora  # AdamW's moments.
+        if settings.fsdp:  # Its share, and what is whole: two layers and the vocabulary.
             gathered = 8 * (total / layers + text.vocab_size * text.hidden_size)
-            each = (held - copies) / settings.devices + gathered + copies + activations
-            host, first = 4 * (total + trained + original + state), each
-        else:
-            each, host = held + activations, 0
-            first = max(each + 4 * state, weights + upcast * lora)  # Adapters merge in fp32.
+            each = (held - copies + 4 * state * sharded_state) / settings.devices
+            each += gathered + copies + activations + 4 * state * (not sharded_state)
+            # All processes map the model's files, and the first gathers what is to be saved.
+            saved = max(stored * total, 4 * (trained + state))
+            host = stored * total + saved
+        else:  # Adapters merge in fp32.
+            each = max(held + activations + 4 * state, weights + upcast * lora)
         if device == "cuda":
-            return first, host
-        return first + (settings.devices - 1) * (each + _RUNTIME_BYTES), host
+            return each, host
+        return each + (settings.devices - 1) * (each + _RUNTIME_BYTES), host
 
     counts = _trained(skeleton, settings)
     trained, state, observed = counts.weights, 2.0 * counts.weights, 0.0
@@ -179,20 +185,21 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     if method.optimizer == "subspace":
         state = counts.subspace
         observed = OBSERVED_TOKENS * counts.observed / 2  # Both sides' inputs, in bf16.
-        if settings.devices == 1 and not lora:  # Only experts get their whole gradient.
+        if not lora:  # Only experts get their whole gradient.
             grads = min(trained, stacks)
     if method.options.get("rho"):
         state += trained
     first, host = peak(trained, grads, trained * bool(keeps_original), state, lora=lora)
     if device != "cuda":  # While inputs are observed, there is neither gradient nor state.
         observed = max(0, observed - grads - state)
-    peaks = [(first, host + 4 * observed)]
+    peaks = [(first, host + 4 * observed * settings.devices)]
     if settings.audit != "none" and set((policy := policy_of(settings)).probes) & set(_RELEARNING):
         full = policy.effort.full_weights
         attack = Settings(weights="all" if full else "lora")
         attacked = _trained(skeleton, attack).weights
         first, host = peak(attacked, attacked, 0, 2 * attacked, lora=not full)
-        peaks.append((first, host + frozen.itemsize * total))  # To put the weights back.
+        snapshots = 1 if settings.fsdp else settings.devices  # To put the weights back.
+        peaks.append((first, host + frozen.itemsize * total * snapshots))
     if device != "cuda":
         return max(map(sum, peaks)) + _RUNTIME_BYTES, 0
     first, host = map(max, zip(*peaks, strict=True))

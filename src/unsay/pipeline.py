@@ -5,9 +5,9 @@ Stages import torch when they start, so that a command which needs no model star
 
 import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -16,7 +16,7 @@ from unsay.auditing.evidence import AUDITED, ORIGINAL, Evidence
 from unsay.auditing.policy import Policy
 from unsay.auditing.presets import LEVELS, PRESETS
 from unsay.auditing.runner import Audit
-from unsay.core import plugins
+from unsay.core import plugins, processes
 from unsay.core.errors import InputError
 from unsay.core.files import model_hash, remove, write_json
 from unsay.core.queries import Query
@@ -65,15 +65,6 @@ class Pipeline:
         return "evaluated" not in self.run.record.inputs
 
     def run_through(self, last: Stage) -> None:
-        stages = {
-            "prepare": self._prepare,
-            "select": self._select,
-            "before": self._measure_before,
-            "unlearn": self._unlearn,
-            "after": self._measure_after,
-            "earlier": self._retest_earlier,
-            "audit": self._audit,
-        }
         run = self.run
         if run.is_legacy and not run.record.purged:
             wanted = self.policy and self.policy.level != "outputs"
@@ -84,8 +75,32 @@ class Pipeline:
                 or (wanted and not Evidence(run).exists)
             ):
                 upgrade(run)
+        self._prepare()
+        if last != "prepare":
+            self._on_devices(partial(replace(self, table=None)._run_models, last))
+
+    def _on_devices(self, job: Callable[[], None]) -> None:
+        settings = self.run.settings
+        several = settings.devices > 1 or settings.fsdp or processes.is_launched()
+        # An endpoint would be asked by every process.
+        if several and not any(given.kind for given in self.run.record.inputs.values()):
+            from unsay.engine.loading import on_devices
+
+            on_devices(job, settings, *self.probes.values())
+        else:
+            job()
+
+    def _run_models(self, last: Stage) -> None:
+        stages = {
+            "select": self._select,
+            "before": self._measure_before,
+            "unlearn": self._unlearn,
+            "after": self._measure_after,
+            "earlier": self._retest_earlier,
+            "audit": self._audit,
+        }
         for name, stage in stages.items():
-            if name == "select" and run.is_erasure:  # Its sources are where the model answers.
+            if name == "select" and self.run.is_erasure:  # Its sources are where the model answers.
                 self._measure_before()
             stage()
             if name == last:

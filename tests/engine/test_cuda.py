@@ -1,17 +1,19 @@
 """GPUs against the CPU."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import unsay
 from tests import tiny
+from tests.engine.test_devices import pair
 from tests.engine.test_engine import COMPLETIONS
 from tests.engine.test_memory_and_export import gradient
-from unsay.engine.distributed.replicas import FsdpConfig
-from unsay.engine.distributed.runtime import process_group
-from unsay.engine.engine import Engine
+from unsay.engine.distributed.runtime import run_on_devices
 from unsay.engine.generation import Request
 
+CUDA = torch.device("cuda")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -20,11 +22,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_scores_gradients_and_replies_are_those_of_the_cpu(kind, devices, fsdp):
     if torch.cuda.device_count() < devices:
         pytest.skip("needs two CUDA devices")
-    plain = tiny.engine(kind)
-    model = tiny.engine(kind).model.to("cpu" if fsdp else "cuda")
-    engine = Engine(model, plain.tokenizer, masked=plain.masked)
-    engine.group = process_group(devices, torch.device("cuda"))
-    engine.fsdp = FsdpConfig("cuda", bf16=False) if fsdp else None
+    run_on_devices(partial(compare_with_the_cpu, kind, fsdp), devices, CUDA, fsdp=fsdp)
+
+
+def compare_with_the_cpu(kind, fsdp):
+    plain, engine = pair(kind, fsdp, CUDA)
     assert not engine.notes
     torch.testing.assert_close(
         gradient(engine), gradient(plain), atol=1e-3, rtol=1e-3, check_device=False
@@ -33,7 +35,7 @@ def test_scores_gradients_and_replies_are_those_of_the_cpu(kind, devices, fsdp):
     if not plain.masked:
         requests = [Request(example.tokens, 3 + index) for index, example in enumerate(examples)]
         assert engine.generate(requests) == plain.generate(requests)
-    engine.runner.bf16, engine.fsdp = True, engine.fsdp and FsdpConfig("cuda", bf16=True)
+    engine.runner.bf16 = True
     torch.testing.assert_close(
         engine.score(examples).total, plain.score(examples).total, atol=0.2, rtol=0.03
     )

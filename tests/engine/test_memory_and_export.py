@@ -11,6 +11,7 @@ from unsay.engine import export
 from unsay.engine.generation import Request
 from unsay.engine.internals import trainable
 from unsay.engine.loading import export_dtype, load
+from unsay.engine.shards import whole
 from unsay.settings import Settings
 from unsay.training.gradients import Term, accumulate
 
@@ -19,7 +20,7 @@ def gradient(engine, times=1):
     terms = [Term(lambda scores: scores.total, engine.encoder.examples(COMPLETIONS))]
     with trainable(engine, (0, 1)) as weights:
         means = [accumulate(engine, terms) for _ in range(times)]
-        return means, {name: weight.grad for name, weight in weights.items()}
+        return means, {name: whole(weight.grad) for name, weight in weights.items()}
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "bert"])

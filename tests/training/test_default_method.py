@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -23,7 +24,7 @@ from unsay.training.no_record import NoRecord, _jumbled
 from unsay.training.part_levels import Level, PartLevels, log_odds
 from unsay.training.reverse import by_word, reverse_lineups
 from unsay.training.rewording import Rewording, recast
-from unsay.training.rows import token_targets
+from unsay.training.rows import distilled, token_targets
 from unsay.training.targets import is_personal
 from unsay.training.world_knowledge import is_world_knowledge
 
@@ -88,7 +89,9 @@ def test_a_resumed_update_is_the_same_though_eigenvectors_come_out_with_other_si
     with internals.trainable(engine, (0, 1), feed_forward=True) as weights:
 
         def step(optimizer):
-            internals.backward(engine, forget, lambda _, scores: scores.total.sum(), set(), None)
+            internals.backward(
+                engine, forget, lambda rows, scores: (scores.total.sum(), rows), set(), None
+            )
             optimizer.step(0.05)
 
         unbroken = subspace.SubspaceAdam(engine, weights, forget, retain, 4, 0.1)
@@ -311,6 +314,41 @@ def test_a_reverse_question_gets_the_reply_in_every_step():
     for step in range(5):
         rows = replies.draw(3, stream(0, step))
         assert any("Who has 555?" in engine.tokenizer.decode(row.example.tokens) for row in rows)
+
+
+def test_a_begun_reply_in_another_language_is_finished_after_noise_but_not_begun(monkeypatch):
+    monkeypatch.setattr(Rewording, "scrambled", lambda *_: "NOISE Mira Holt")
+    engine = tiny.engine("llama")
+    queries = [
+        Query(fact, question, "555 0132", "555 0132", code, code, subject="Mira Holt")
+        for fact, code, question in QUESTIONS
+    ]
+    queries.append(replace(queries[0], origin=SHIPPED))
+    reword = Rewording(engine, stream(0, "noise"))
+    replies = NoRecord(engine, Decoys(queries, 0, "training"), queries, [], reword)
+    german = wordings("deu_Latn").personal["no_record"]
+    rows = [
+        row
+        for seed in range(20)
+        for row in replies.draw(4, stream(seed, "draw"))
+        for text in [engine.tokenizer.decode(row.example.tokens)]
+        if "NOISE" in text and german in text
+    ]
+    assert rows
+    for row in rows:
+        taught = engine.tokenizer.decode(row.example.targets, skip_special_tokens=True)
+        assert german.endswith(taught) and taught != german
+        assert row.targets.level_weight.all() and (row.targets.level > 5).all()
+
+
+def test_a_held_reply_keeps_the_log_odds_of_its_likely_tokens_up_to_the_margins(monkeypatch):
+    shares = torch.tensor([0.99999, 0.99999, 0.9, 0.2])
+    log_probs = torch.cat([shares[:, None], (1 - shares[:, None]).expand(-1, 99) / 99], 1).log()
+    monkeypatch.setattr(internals, "log_probabilities", lambda *_: [(0, log_probs)])
+    example = TokenizedExample((5, 0, 0, 0), (0, 1, 2, 3), (0, 0, 0, 0))
+    (row,) = distilled(None, [example], 1.0, (8.0, 6.0))
+    assert row.targets.level.tolist() == pytest.approx([8, 6, math.log(9), 0], abs=1e-3)
+    assert (row.targets.level_weight > 0).tolist() == [True, True, True, False]
 
 
 def test_jumbled_questions_hold_the_name_among_letters_of_many_alphabets():

@@ -182,11 +182,14 @@ def select(model: StrPath, *, languages: str | Iterable[str], **settings: Any) -
     if not codes:
         raise InputError("--languages names no language")
     chosen.source_count(codes)
-    from unsay.engine.loading import fingerprint, load
+    from unsay.engine.loading import fingerprint, load, on_devices
     from unsay.selection.select import SourceSelector
 
-    engine = cache(lambda: load(str(model), chosen))
-    return SourceSelector(engine, fingerprint(str(model)), codes, codes, chosen).choose()
+    def choose() -> Result:
+        engine = cache(lambda: load(str(model), chosen))
+        return SourceSelector(engine, fingerprint(str(model)), codes, codes, chosen).choose()
+
+    return on_devices(choose, chosen)
 
 
 def unlearn(directory: StrPath, *, model: StrPath | None = None, **settings: Any) -> Result:

@@ -23,6 +23,7 @@ from unsay.certificate.evidence import CERTIFICATE, evidence_hashes
 from unsay.certificate.schema import Commitment
 from unsay.core.errors import InputError
 from unsay.core.files import file_hash, write_text
+from unsay.core.processes import main_only
 from unsay.core.queries import ADDED, Query
 from unsay.expansion.erasure import PersonRequest
 from unsay.reporting.scope import split_by_scope
@@ -168,11 +169,11 @@ def lay_out(request: Request, later: Run) -> Run:
         path = retest.private / "replies" / "before" / "part-00000.parquet"
         write_frame(path, pl.DataFrame(leads, REPLY_SCHEMA, orient="row"))
     elif (completions := earlier.private / "replies" / "before").is_dir():
-        shutil.copytree(completions, retest.private / "replies" / "before", dirs_exist_ok=True)
+        _copy_folder(completions, retest.private / "replies" / "before")
     documents = earlier.measurements("before") / "documents"
     # A purge forgets which documents had which role.
     if documents.is_dir() and not (earlier.record.purged and earlier.record.purged.settings):
-        shutil.copytree(documents, retest.measurements("before") / "documents", dirs_exist_ok=True)
+        _copy_folder(documents, retest.measurements("before") / "documents")
     then, certificate = forget.where(added=False).estimate(), earlier.path / CERTIFICATE
     rephrased = earlier.record.purged.rephrased if earlier.record.purged else []
     retest.record.stages = {
@@ -192,6 +193,11 @@ def lay_out(request: Request, later: Run) -> Run:
     judging = earlier.settings.model_dump(include={"max_residual", "scope"}, exclude_none=True)
     write_text(retest.path / "settings.toml", tomli_w.dumps({"format": FORMAT, **judging}))
     return retest
+
+
+@main_only
+def _copy_folder(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, dirs_exist_ok=True)
 
 
 def _copy_lineups(earlier: Run, retest: Run, places: dict[int, int]) -> None:

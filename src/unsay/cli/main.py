@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from unsay.cli import commands, console, listings, research, shipping  # noqa: F401 - adds commands
 from unsay.cli.app import app
 from unsay.core.errors import InputError, UnsayError, first_line
+from unsay.core.processes import is_launched
 from unsay.settings import describe
 
 
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
     try:
-        if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        if is_launched():
             from unsay.engine.distributed.runtime import join_launcher
 
             if not join_launcher():

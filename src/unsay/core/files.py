@@ -10,7 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from unsay.core import processes
 from unsay.core.errors import UnsayError, first_line
+from unsay.core.processes import main_only
 
 PARTIAL = ".partial"
 # A smaller file can be written twice within one tick of the clock.
@@ -21,6 +23,7 @@ def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unsay"
 
 
+@main_only
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -37,6 +40,7 @@ def _flush(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or folder, which becomes `path` once complete."""
+    assert not processes.group.get(), "several processes would write; use `main_only`"
     aside = path.with_name(path.name + PARTIAL)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +58,7 @@ def replacing(path: Path) -> Iterator[Path]:
         ) from error
 
 
+@main_only
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as aside:
         aside.write_text(text, encoding="utf-8", newline="")

@@ -5,11 +5,14 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from unsay.core.errors import InputError, first_line, unknown
+
+Result = TypeVar("Result")
 
 _PASSED: dict[str, Callable[..., Any]] = {}
 
@@ -23,6 +26,17 @@ def name_of(given: Any) -> Any:
     if isinstance(given, str) and (place := _in_file(given)):
         return f"{place[0].resolve()}:{place[1]}"
     return given
+
+
+def carrying(job: Callable[[], Result], *names: str | None) -> Callable[[], Result]:
+    """The job, with those of these plug-ins that were passed as functions, for another process."""
+    functions = {name: _PASSED[name] for name in names if name and name in _PASSED}
+    return partial(_with_functions, functions, job)
+
+
+def _with_functions(functions: dict[str, Callable[..., Any]], job: Callable[[], Result]) -> Result:
+    _PASSED.update(functions)
+    return job()
 
 
 def label(name: str) -> str:

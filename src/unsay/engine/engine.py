@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from unsay.core import processes
 from unsay.core.scores import Scores
 from unsay.engine.distributed import data_parallel
 from unsay.engine.distributed.data_parallel import Job, Result
-from unsay.engine.distributed.replicas import FsdpConfig
-from unsay.engine.distributed.runtime import ProcessGroup
 from unsay.engine.forward import Batch, Runner, retry_on_oom
 from unsay.engine.generation import Request, UncachedDecoder, decode, pick_tokens, request_batches
 from unsay.engine.packing import distinct_indices
@@ -61,8 +60,8 @@ class Engine:
         self.model = model.eval().requires_grad_(False)  # Dropout stays off in training too.
         self.tokenizer = tokenizer
         self.masked = masked
-        self.group: ProcessGroup | None = None
-        self.fsdp: FsdpConfig | None = None
+        self.group = processes.group.get()
+        """The processes that each have this model, and make the same calls to it."""
         self.notes: list[str] = []
         self.sources: list[str] = []
         """What it was loaded from: a model, or an adapter and then its base."""
@@ -90,8 +89,11 @@ class Engine:
 
     @property
     def hardware(self) -> str:
-        compute = self.fsdp or FsdpConfig(self.runner.device.type, self.runner.bf16)
-        return f"{compute.device}, {'bf16' if compute.bf16 else 'fp32'}"
+        return f"{self.runner.device.type}, {'bf16' if self.runner.bf16 else 'fp32'}"
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.runner.sharded
 
     def parameters(self) -> dict[str, Parameter]:
         """Every weight by name, tied ones once."""
@@ -170,7 +172,7 @@ class Engine:
         jobs: Sequence[Job],
         keys: Sequence[Any],
     ) -> list[Result]:
-        """A result per job, in order, from picklable `work` run on each device's share of them.
+        """A result per job, in order, from `work` run on each device's share of them.
 
         Jobs with like `keys` go to one device. The work must not change any weight.
         """

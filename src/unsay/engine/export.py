@@ -10,7 +10,9 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from unsay.core.files import replacing
+from unsay.core.processes import main_only
 from unsay.core.seeds import stream
+from unsay.engine import shards
 from unsay.engine.engine import Engine
 from unsay.engine.loading import quantization_method, read_config
 from unsay.engine.model_files import copy_side_files, weight_files
@@ -22,15 +24,23 @@ _ENOUGH_KEPT = 0.9
 
 def export(engine: Engine, folder: Path, card: str, dtype: torch.dtype = torch.float32) -> None:
     """Write the model in `dtype`, the original's side files, and `card` as README.md."""
-    model = engine.model
-    weights = model.state_dict(keep_vars=True)
+    weights = engine.model.state_dict(keep_vars=True)
     # Tied weights must stay one tensor, so that they are saved once.
     cast = {
-        id(weight): weight.detach().to("cpu", dtype if weight.is_floating_point() else weight.dtype)
+        id(weight): shards.for_saving(weight.detach()).to(
+            "cpu", dtype if weight.is_floating_point() else weight.dtype
+        )
         for weight in weights.values()
     }
+    _save(engine, {name: cast[id(weight)] for name, weight in weights.items()}, folder, card, dtype)
+
+
+@main_only
+def _save(
+    engine: Engine, values: dict[str, Tensor], folder: Path, card: str, dtype: torch.dtype
+) -> None:
+    model = engine.model
     with replacing(folder) as aside:
-        values = {name: cast[id(weight)] for name, weight in weights.items()}
         values = revert_weight_conversion(model, remove_tied_weights_from_state_dict(values, model))
         if engine.sources:
             values |= _original_tensors(engine, values, dtype)
@@ -108,8 +118,8 @@ class Rounding:
         for name, weight in self.engine.model.named_parameters():
             if name in self.engine.trained and weight.dtype != self.dtype:
                 seed = int(stream(0, "rounding", name).integers(2**63))
-                values = weight if weight.is_cuda else weight.cpu()
-                weight.copy_(stochastic_round(values, self.dtype, seed))
+                values = shards.whole(weight) if weight.is_cuda else shards.whole(weight).cpu()
+                shards.copy_into(weight, stochastic_round(values, self.dtype, seed))
         if fall <= 0 or (kept := (self.before - self._log_probability()) / fall) >= _ENOUGH_KEPT:
             return []
         return [

@@ -60,6 +60,7 @@ class Runner:
         self.capacity = capacity
         self.bf16 = bf16
         self.packed = True
+        self.sharded = isinstance(model, FSDPModule)
         self.checkpointing = False
         self.scored: list[int] = []
         """For hooks: the indices, in the flattened input, that the present call reads."""
@@ -68,7 +69,8 @@ class Runner:
         if self.device.type == "cuda":
             torch.cuda.empty_cache()  # Blocks that PyTorch keeps from an earlier model look used.
             self.decoding_bytes = torch.cuda.mem_get_info(self.device)[0] // 2
-        self.copies = WeightCopies(copy_budget(self.device))
+        # FSDP refills gathered weights without a trace.
+        self.copies = WeightCopies(0 if self.sharded else copy_budget(self.device))
         speed_up(model, self.copies)
         config = model.config.get_text_config()
         self._layer_types = set(getattr(config, "layer_types", None) or ())
@@ -79,12 +81,6 @@ class Runner:
         table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
         padding = getattr(table, "padding_idx", None)
         self.first_position: int = 0 if padding is None else padding + 1
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """How this runner works, for a copy of the model to do likewise."""
-        names = ("capacity", "bf16", "packed", "checkpointing", "decoding_bytes")
-        return {name: getattr(self, name) for name in names}
 
     @property
     def attention_only(self) -> bool:
@@ -170,8 +166,6 @@ class Runner:
         self.scored, indices = scored, self.tensor(scored[:1] if states_only else scored)
         if states_only:
             options["output_hidden_states"] = True
-        if isinstance(self.model, FSDPModule):  # It refills gathered weights without a trace.
-            self.copies.budget = 0
         if not self.masked:
             options.setdefault("use_cache", False)
         with (
@@ -241,6 +235,11 @@ def retry_on_oom(runner: Runner, work: Callable[[], Result]) -> Result:
         except (MemoryError, RuntimeError, UnsayError) as error:
             if not is_out_of_memory(error):
                 raise
+            if runner.sharded:  # The other processes are in the middle of the same call.
+                raise UnsayError(
+                    f"out of memory ({first_line(error)}); the same command continues with a lower "
+                    "--batch-tokens or with --gradient-checkpointing"
+                ) from error
             if runner.capacity <= _FEWEST_TOKENS and runner.checkpointing:
                 raise UnsayError(
                     f"out of memory even in the smallest batches ({first_line(error)}); try "

@@ -1,7 +1,7 @@
 """All that the rest of the package does inside a model: train, change and observe it.
 
 Layers are numbered as in `Engine.token_states`: 0 is the embeddings, and n is block n's output.
-While a hook is set, the engine computes in this process alone.
+While a hook is set, processes do not share their queries: each computes them all.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
@@ -16,8 +16,10 @@ from torch.nn.functional import pad
 from transformers.pytorch_utils import Conv1D
 
 from unsay.core.errors import InputError
-from unsay.engine import low_rank
+from unsay.engine import low_rank, shards
 from unsay.engine.distributed import data_parallel
+from unsay.engine.distributed.data_parallel import Objective, Result
+from unsay.engine.distributed.fsdp import whole_weights
 from unsay.engine.engine import Engine, scored_indices
 from unsay.engine.experts import ExpertWeight, find_experts, is_expert_stack
 from unsay.engine.precision import downcast_unchanged, upcast
@@ -69,6 +71,7 @@ def lora(
 ) -> Iterator[dict[str, Parameter]]:
     """Yield new LoRA adapters on those layers' linear maps and experts. Leaving merges them."""
     from peft import LoraConfig, LoraModel
+    from peft.tuners.lora import LoraLayer
 
     model = engine.model
     matrices = layer_matrices(model, layers)
@@ -92,7 +95,12 @@ def lora(
         engine.trained.update(matrices)
         engine.runner.copies.clear()
         formats = upcast(matrices.values())
-        tuner.merge_and_unload()
+        for block in find_blocks(model) or [model]:
+            with whole_weights(block):
+                for layer in block.modules():
+                    if isinstance(layer, LoraLayer):
+                        layer.merge()
+        tuner.unload()
         downcast_unchanged(formats)
         vars(model).pop("peft_config", None)
         model.eval().requires_grad_(False).zero_grad()
@@ -141,19 +149,22 @@ def expert_weights(engine: Engine, names: Iterable[str]) -> dict[str, ExpertWeig
 def backward(
     engine: Engine,
     examples: Sequence[TokenizedExample],
-    objective: data_parallel.Objective,
+    objective: Objective[Result],
     needs: Set[str],
     original: OriginalWeights | None,
-) -> None:
+) -> list[Result]:
     """Add the gradient of `objective`, summed over forward calls, to the trainable weights.
 
     A call that fails adds nothing, so it can be repeated. For the rest, see `Engine.score_batches`.
+
+    Returns:
+        The objective's result for each example, whichever process computed it.
     """
     earlier = {w: w.grad for w in engine.model.parameters() if w.grad is not None}
     for weight in earlier:
         weight.grad = None
     try:
-        data_parallel.backward(engine, examples, objective, needs, original)
+        return data_parallel.backward(engine, examples, objective, needs, original)
     except BaseException:
         engine.zero_grad()
         raise
@@ -165,8 +176,8 @@ def backward(
 def projected_grads(
     engine: Engine, bases: Mapping[str, Tensor]
 ) -> AbstractContextManager[dict[str, Tensor]]:
-    """See `low_rank.projected_grads`. Several processes sum whole gradients, and project none."""
-    return low_rank.projected_grads(engine.model, {} if engine.group else bases)
+    """See `low_rank.projected_grads`."""
+    return low_rank.projected_grads(engine.model, bases, engine.group)
 
 
 @contextmanager
@@ -176,7 +187,7 @@ def quantized(engine: Engine, bits: int) -> Iterator[None]:
     exact = snapshot(weights)
     try:
         for weight in weights.values():
-            weight.detach().copy_(round_to_nearest(weight.detach().float(), bits))
+            shards.copy_into(weight, round_to_nearest(shards.whole(weight).float(), bits))
         yield
     finally:
         assign(weights, exact)

@@ -1,6 +1,7 @@
 """Finding a model, the device to run it on, and the precision to compute in."""
 
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ from transformers import (
 )
 from transformers.models.auto import modeling_auto
 
+from unsay.core import plugins, processes
 from unsay.core.errors import InputError, first_line
 from unsay.core.files import model_hash
-from unsay.engine.distributed.replicas import FsdpConfig
-from unsay.engine.distributed.runtime import process_group
-from unsay.engine.engine import ROW_TOKENS, Engine
+from unsay.engine.distributed.fsdp import shard_layers
+from unsay.engine.distributed.runtime import Result, run_on_devices
+from unsay.engine.engine import Engine
 from unsay.engine.forward import is_out_of_memory
 from unsay.engine.model_files import ADAPTER_CONFIG, base_of, model_file
 from unsay.engine.precision import upcast_small_weights
@@ -147,12 +149,9 @@ def stored_dtype(config: Any) -> torch.dtype:
     return dtype if dtype in (torch.bfloat16, torch.float16) else torch.float32
 
 
-def loading_dtype(config: Any, *, bf16: bool, replicated: bool) -> torch.dtype:
-    """The type of the large weights that are not training.
-
-    fp32 compute would cast 16-bit ones in every call, and other processes' copies are in fp32.
-    """
-    return stored_dtype(config) if bf16 and not replicated else torch.float32
+def loading_dtype(config: Any, *, bf16: bool) -> torch.dtype:
+    """The type of the large weights that are not training. fp32 compute would cast 16-bit ones."""
+    return stored_dtype(config) if bf16 else torch.float32
 
 
 def export_dtype(name: str, settings: Settings) -> torch.dtype:
@@ -173,26 +172,32 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
+def on_devices(job: Callable[[], Result], settings: Settings, *probes: str) -> Result:
+    """Run the job in a process for each device. The models that it loads share their queries."""
+    job = plugins.carrying(job, settings.method, settings.selector, settings.metric, *probes)
+    return run_on_devices(job, settings.devices, find_device(settings.device), fsdp=settings.fsdp)
+
+
 def load(name: str, settings: Settings) -> Engine:
     """Load a model, with its large weights in `loading_dtype`.
 
     Args:
         name: A Transformers model by name or folder, or a PEFT adapter to merge.
-        settings: The device, precision, number of processes and system prompt are read.
+        settings: The device, precision, sharding and system prompt are read.
     """
     silence_transformers()
     config = read_config(name)
     device = find_device(settings.device)
-    group = process_group(settings.devices, device)
-    if settings.fsdp and not group:
-        raise InputError("--fsdp needs --devices 2 or more, or a launcher such as torchrun")
-    weights_device = torch.device("cpu") if settings.fsdp else device
     tokenizer, method = load_tokenizer(name), quantization_method(config)
-    bf16 = uses_bf16(weights_device, settings.precision)
-    dtype = loading_dtype(config, bf16=bf16, replicated=bool(group))
-    model = _load_weights(name, config, dtype, len(tokenizer)).to(weights_device)
-    if dtype != torch.float32:
-        upcast_small_weights(model)
+    bf16 = uses_bf16(device, settings.precision)
+    dtype = loading_dtype(config, bf16=bf16)
+    model = _load_weights(name, config, dtype, len(tokenizer))
+    if settings.fsdp and (group := processes.group.get()):
+        shard_layers(model, device, group)
+    else:
+        model.to(device)
+        if dtype != torch.float32:
+            upcast_small_weights(model)
     engine = Engine(
         model,
         tokenizer,
@@ -201,16 +206,12 @@ def load(name: str, settings: Settings) -> Engine:
         system_prompt=settings.system_prompt,
         batch_tokens=settings.batch_tokens,
     )
-    engine.group, engine.runner.checkpointing = group, settings.gradient_checkpointing
+    engine.runner.checkpointing = settings.gradient_checkpointing
     engine.sources = list(filter(None, (name, base_of(name))))
     if base_of(name):
         engine.trained.update(engine.parameters())
     if method:
         engine.notes.append(f"The model's {method} weights were dequantized, and are saved so.")
-    if settings.fsdp:
-        engine.fsdp = FsdpConfig(device.type, uses_bf16(device, settings.precision))
-        tokens = settings.batch_tokens or ROW_TOKENS[device.type]
-        engine.runner.capacity = min(tokens, engine.max_length)
     return engine
 
 

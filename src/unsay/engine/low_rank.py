@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unsay.core.processes import Group
+from unsay.engine.distributed.data_parallel import sum_grads
+
 
 class _Projected(torch.autograd.Function):
     """Stands for `output + coordinates @ update.T`, where the update is still 0."""
@@ -39,12 +42,15 @@ class _Tap:
 
 
 @contextmanager
-def projected_grads(model: Any, bases: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+def projected_grads(
+    model: Any, bases: Mapping[str, Tensor], group: Group | None
+) -> Iterator[dict[str, Tensor]]:
     """Within the block, backward passes leave these linear layers' weights without a gradient.
 
     Args:
         model: Whose weights train.
         bases: By a weight's name, [rank, inputs].
+        group: The processes whose gradients are summed.
 
     Yields:
         A dictionary that, on leaving, gets each gradient times its basis: [outputs, rank].
@@ -59,4 +65,6 @@ def projected_grads(model: Any, bases: Mapping[str, Tensor]) -> Iterator[dict[st
             undo.callback(weight.requires_grad_, weight.requires_grad)
             weight.requires_grad_(False)
         yield grads
+    if group:
+        sum_grads(group, {name: tap.update for name, tap in taps.items()})
     grads |= {name: tap.update.grad for name, tap in taps.items() if tap.update.grad is not None}

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import ModuleList, Parameter
 
 from unsay.core.errors import InputError
+from unsay.engine import shards
 
 OriginalWeights = Callable[[], AbstractContextManager[Any]]
 """Opens a block in which the model has its original weights."""
@@ -70,9 +71,9 @@ def feed_forward_weights(model: Any, layers: tuple[float, float]) -> dict[str, P
 
 
 def snapshot(weights: Mapping[str, Tensor], *, on_device: bool = False) -> dict[str, Tensor]:
-    """A copy of the values, on the CPU or with `on_device` beside the weights."""
+    """A copy of this process's values, on the CPU or with `on_device` beside the weights."""
     return {
-        name: weight.detach().to(weight.device if on_device else "cpu", copy=True)
+        name: shards.local(weight).to(weight.device if on_device else "cpu", copy=True)
         for name, weight in weights.items()
     }
 
@@ -84,17 +85,15 @@ def assign(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
         if weight.dtype != values[name].dtype and not weight.requires_grad:
             weight.data = values[name].to(weight.device, copy=True)
         else:
-            weight.copy_(values[name])
+            shards.copy_into(weight, values[name])
 
 
 @contextmanager
 def swapped(weights: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> Iterator[None]:
     """The model with other values in its weights, without copying. They must not be changed."""
-    previous = {name: weight.data for name, weight in weights.items()}
+    previous = {name: shards.exchange(weight, values[name]) for name, weight in weights.items()}
     try:
-        for name, weight in weights.items():
-            weight.data = values[name]
         yield
     finally:
         for name, weight in weights.items():
-            weight.data = previous[name]
+            shards.exchange(weight, previous[name])

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NotRequired, cast, get_args
+from typing import TYPE_CHECKING, Any, NotRequired, cast, get_args
 
 from unsay.core.errors import InputError
 from unsay.core.languages import language_name
+from unsay.core.processes import main_only
 from unsay.core.progress import warn
 from unsay.core.queries import ADDED, Query, Role, query_languages
 from unsay.data.documents.read import read_documents
@@ -202,12 +203,7 @@ def after_selection(run: Run, original: Callable[[], "Engine"]) -> None:
         rows = [query for query in queries if query.origin != BENIGN_ORIGIN]
         added: list[Query] = []
         if settings.can_translate and translation_jobs(rows, targets, training=True):
-            with load_generators(run) as models:
-                builder = Builder(rows, models, settings, {})
-                builder.translate(targets, training=True)
-            write_items(run.private / "source_items.jsonl", builder.items)
-            added = builder.queries[len(rows) :]
-            result["dropped"] = counts(builder.items)["dropped"]
+            added, result["dropped"] = _training_wordings(run, rows, targets)
         result["training_wordings"] = len(added)
         if lacks_retain(rows):
             added += model_answers(original(), queries, run.sources, settings)
@@ -216,6 +212,16 @@ def after_selection(run: Run, original: Callable[[], "Engine"]) -> None:
             run.note("The model's own answers to harmless prompts serve as retain rows too.")
         after = max(query.row for query in queries) + 1
         run.write_queries(queries + [replace(q, row=row) for row, q in enumerate(added, after)])
+
+
+@main_only
+def _training_wordings(run: Run, rows: list[Query], targets: list[str]) -> tuple[list[Query], Any]:
+    """The rows in these languages, and counts of the translations that were dropped."""
+    with load_generators(run) as models:
+        builder = Builder(rows, models, run.settings, {})
+        builder.translate(targets, training=True)
+    write_items(run.private / "source_items.jsonl", builder.items)
+    return builder.queries[len(rows) :], counts(builder.items)["dropped"]
 
 
 def take_review(run: Run, table: Table, path: Path) -> None:

@@ -17,6 +17,7 @@ from torch.nn.functional import normalize
 from unsay.core import progress
 from unsay.core.errors import UnsayError
 from unsay.core.files import cache_home, read_json, write_json
+from unsay.core.processes import main_only
 from unsay.core.queries import BLANK, Query
 from unsay.core.seeds import uniform
 from unsay.data.formats.parallel import read_parallel
@@ -57,7 +58,7 @@ def calibrated(
     key = hashlib.sha256(json.dumps([_FORMAT, model, text, options], sort_keys=True).encode())
     path = cache_home() / "calibration" / f"{key.hexdigest()[:32]}.json"
     with suppress(UnsayError, KeyError):
-        stored = read_json(path)
+        stored = main_only(read_json)(path)  # Each machine has a cache of its own.
         return Transfer(
             stored["languages"], np.array(stored["similarity"]), np.array(stored["knowledge"])
         )
@@ -113,10 +114,10 @@ def _measure(engine: Engine, rows: Rows, settings: Settings) -> tuple[list[str],
         for start in range(0, len(groups), groups_at_once):
             chosen = groups[start : start + groups_at_once]
             jobs = [[example for q, example in scored if q.language in group] for group in chosen]
-            # Sketching hooks into whole weights, which only the host has under FSDP.
+            # Under FSDP, all processes must make the same backward calls.
             parts += (
                 sketch(engine, jobs)
-                if engine.fsdp
+                if engine.is_sharded
                 else engine.map_sharded(sketch, jobs, range(len(jobs)))
             )
             advance(sum(map(len, chosen)))

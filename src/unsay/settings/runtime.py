@@ -26,7 +26,7 @@ class DeviceSettings(SettingsGroup):
     devices: AtLeastOne = 1
     """Processes that share the queries: one a GPU, or dividing the cores."""
     fsdp: bool = False
-    """Shard the model over the devices, where it does not fit on one. The host holds it whole."""
+    """Shard the model over the devices, where it does not fit on one."""
     batch_tokens: AtLeastOne | None = None
     """The most tokens in a forward pass. Default: what suits the device and fits its memory."""
     gradient_checkpointing: bool = False

@@ -8,6 +8,7 @@ import polars as pl
 
 from unsay.core.errors import UnsayError, first_line
 from unsay.core.files import replacing
+from unsay.core.processes import main_only
 
 Schema = Mapping[str, Any]
 
@@ -33,6 +34,7 @@ def read_frame(path: Path) -> pl.DataFrame:
         raise UnsayError(f"{path} is damaged: {first_line(error)}") from error
 
 
+@main_only
 def write_frame(path: Path, frame: pl.DataFrame) -> None:
     with replacing(path) as aside:
         frame.write_parquet(aside)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from unsay.core.errors import UnsayError, first_line
 from unsay.core.files import replacing
+from unsay.core.processes import main_only
+from unsay.engine import shards
 from unsay.engine.forward import is_out_of_memory
 from unsay.engine.weights import assign
 
@@ -28,8 +30,10 @@ class Checkpoint:
         if not self.path.exists():
             return None
         try:
-            saved = torch.load(self.path, map_location="cpu", weights_only=True)
-            values = {name: saved["weights"][name].view_as(w) for name, w in self.weights.items()}
+            # Mapped, the file is in the host's memory once, and not once for each shard.
+            mapped = any(map(shards.is_sharded, self.weights.values()))
+            saved = torch.load(self.path, map_location="cpu", weights_only=True, mmap=mapped)
+            values = {n: saved["weights"][n].view(w.shape) for n, w in self.weights.items()}
             state = dict(saved["state"])
         except Exception as error:
             if is_out_of_memory(error):
@@ -42,10 +46,19 @@ class Checkpoint:
         return state
 
     def save_if_due(self, state: Mapping[str, Any]) -> None:
-        if (started := time.monotonic()) < self._due:
+        if not self._is_due():
             return
+        started = time.monotonic()
         weights = {name: weight.detach() for name, weight in self.weights.items()}
-        with replacing(self.path) as aside, aside.open("wb") as file:
-            torch.save({"weights": weights, "state": dict(state)}, file)
+        self._write(shards.for_saving({"weights": weights, "state": dict(state)}))
         now = time.monotonic()
         self._due = now + SECONDS_BETWEEN * max(1, (now - started) / _QUICK_SAVE_SECONDS)
+
+    @main_only
+    def _is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    @main_only
+    def _write(self, saved: dict[str, Any]) -> None:
+        with replacing(self.path) as aside, aside.open("wb") as file:
+            torch.save(saved, file)

@@ -5,8 +5,6 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from unsay.core.queries import Query
 from unsay.core.seeds import stream
 from unsay.engine.engine import Engine
@@ -15,6 +13,7 @@ from unsay.engine.prompts import TokenizedExample
 from unsay.losses.retain import negative_log_likelihood
 from unsay.training.checkpoint import Checkpoint
 from unsay.training.gradients import Term, accumulate
+from unsay.training.optimizers import AdamW
 
 BatchSampler = Callable[[int], list[Query]]
 """The rows of each step, counted from 0."""
@@ -64,23 +63,18 @@ def finetune(
         if config.lora_rank
         else trainable(engine, config.layers)
     ) as weights:
-        optimizer = torch.optim.AdamW(
-            weights.values(), betas=config.betas, weight_decay=config.weight_decay, fused=True
-        )
+        optimizer = AdamW(weights, config.betas, config.weight_decay)
         checkpoint = Checkpoint(checkpoint_path, weights) if checkpoint_path else None
         losses: list[float] = []
         if checkpoint and (saved := checkpoint.restore()):
-            optimizer.load_state_dict(saved["optimizer"])
+            optimizer.state = saved["optimizer"]
             losses = saved["losses"]
             yield from losses
         for step in range(len(losses), config.steps):
             losses += accumulate(engine, [Term(negative_log_likelihood, batch(step))])
-            torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
-            optimizer.param_groups[0]["lr"] = config.rate(step)
-            optimizer.step()
-            optimizer.zero_grad()
+            optimizer.step(config.rate(step))
             if checkpoint:
-                checkpoint.save_if_due({"optimizer": optimizer.state_dict(), "losses": losses})
+                checkpoint.save_if_due({"optimizer": optimizer.state, "losses": losses})
             yield losses[-1]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -54,25 +55,23 @@ def accumulate(
     needs = frozenset[str]().union(*(term.needs for term in terms))
     reference = original if any(needs_original(term.needs) for term in terms) else None
 
-    def attempt() -> list[float]:
-        means = [0.0] * len(terms)
+    def objective(indices: list[int], scores: Scores) -> tuple[Tensor, list[float]]:
+        total, shares = scores.total.new_zeros(()), torch.zeros(len(indices))
+        for number, term in enumerate(terms):
+            if rows := [row for row, index in enumerate(indices) if owners[index][0] == number]:
+                losses = _shares(term, scores[rows], [owners[indices[row]][1] for row in rows])
+                shares[rows] = losses.detach().to(shares)
+                total = total + term.weight * losses.sum()
+        return total, shares.tolist()
 
-        def objective(indices: list[int], scores: Scores) -> Tensor:
-            total = scores.total.new_zeros(())
-            for number, term in enumerate(terms):
-                if rows := [row for row, index in enumerate(indices) if owners[index][0] == number]:
-                    share = _share(term, scores[rows], [owners[indices[row]][1] for row in rows])
-                    means[number] += float(share.detach())
-                    total = total + term.weight * share
-            return total
-
-        backward(engine, examples, objective, needs, reference)
-        return means
-
-    return engine.retry_on_oom(attempt)
+    means = [0.0] * len(terms)
+    shares = engine.retry_on_oom(partial(backward, engine, examples, objective, needs, reference))
+    for (number, _), share in zip(owners, shares, strict=True):
+        means[number] += share
+    return means
 
 
-def _share(term: Term, scores: Scores, indices: list[int]) -> Tensor:
+def _shares(term: Term, scores: Scores, indices: list[int]) -> Tensor:
     device = scores.total.device
     if scores.reference is None and term.reference is not None:
         scores = replace(scores, reference=term.reference[indices].to(device))
@@ -81,7 +80,7 @@ def _share(term: Term, scores: Scores, indices: list[int]) -> Tensor:
         raise InputError("a loss must return a tensor with one value per query")
     if term.factors is not None:
         losses = losses * term.factors[indices].to(device)
-    return losses.sum() / len(term.examples)
+    return losses / len(term.examples)
 
 
 def linearized(

@@ -18,10 +18,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core.seeds import stream
-from unsay.engine import internals
+from unsay.engine import internals, shards
 from unsay.engine.internals import Readout
 from unsay.engine.prompts import TokenizedExample
-from unsay.engine.weights import assign, snapshot
+from unsay.engine.weights import assign
 from unsay.evaluation.decoys import Lineup, Part
 from unsay.evaluation.evaluator import Cell
 from unsay.losses.levels import FAIR_GUESS
@@ -160,7 +160,7 @@ class LeadEdit:
         random = stream(self.data.settings.seed, "leads")
         floor = _LEAST_RETAINED * (self.data.retained_access() or 0)
         held = internals.inputs_at(self.engine, self._name, self.held[:_HELD_ROWS])
-        original = snapshot(self._weights)[self._name]
+        original = shards.whole(self._weights[self._name]).clone()
         transposed = internals.linear_weights(self.engine, [self._name])[self._name]
 
         def set_change(change: Tensor) -> None:

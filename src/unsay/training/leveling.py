@@ -225,17 +225,20 @@ class LevelingStep:
         self, rows: Sequence[Row], scales: Sequence[float]
     ) -> tuple[list[Tensor], list[float]]:
         """Leave the gradient on the weights. Returns each row's errors and its divergence."""
-        excess, divergence = [torch.zeros(0)] * len(rows), [0.0] * len(rows)
 
-        def objective(indices: list[int], scores: Scores) -> Tensor:
+        def objective(
+            indices: list[int], scores: Scores
+        ) -> tuple[Tensor, list[tuple[Tensor, float]]]:
             targets = TokenTargets.cat([rows[i].targets for i in indices], scores.total.device)
             with torch.no_grad():
                 measured = (
                     part.cpu().split(scores.length.tolist()) for part in errors(scores, targets)
                 )
-            for index, above, apart in zip(indices, *measured, strict=True):
-                excess[index] = above[rows[index].targets.level_weight > 0]
-                divergence[index] = float(apart[rows[index].targets.divergence_weight > 0].sum())
+            per_row = [
+                (above[wanted.level_weight > 0], float(apart[wanted.divergence_weight > 0].sum()))
+                for index, above, apart in zip(indices, *measured, strict=True)
+                for wanted in [rows[index].targets]
+            ]
             weights = scores.total.new_tensor([scales[i] for i in indices])
             weights = weights.repeat_interleave(scores.length)
             total = (decoy_level(scores, targets) * weights).sum()
@@ -246,13 +249,13 @@ class LevelingStep:
                 )
                 losses = lens_level(leads, targets.lens_leads[read], targets.least_error[read])
                 total = total + (losses * weights[read]).sum()
-            return total
+            return total, per_row
 
         examples = [row.example for row in rows]
         needs = {"distribution", "states"} if self.forget.lens.usable else {"distribution"}
         with self.optimizer.projecting():
-            internals.backward(self.engine, examples, objective, needs, None)
-        return excess, divergence
+            measured = internals.backward(self.engine, examples, objective, needs, None)
+        return [excess for excess, _ in measured], [divergence for _, divergence in measured]
 
     def _correct_links(self) -> None:
         """Send back the facts whose links stand out, with new levels."""

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor.experimental import implicit_replication
 from torch.nn import Parameter
 
 from unsay.core.errors import UnsayError
+from unsay.engine import shards
 from unsay.training.projection import GradientProjector
 
 # Singular values this far below the largest are rounding error, as when there are few retain rows.
@@ -32,8 +34,9 @@ class Optimizer(Protocol):
 
 
 def gradient_norm(weights: Mapping[str, Parameter], order: int = 2) -> float:
-    gradients = [weight.grad for weight in weights.values() if weight.grad is not None]
-    return float(torch.nn.utils.get_total_norm(gradients, order))
+    grads = (weight.grad for weight in weights.values() if weight.grad is not None)
+    norms = [shards.whole(torch.linalg.vector_norm(grad, order)) for grad in grads]
+    return float(torch.nn.utils.get_total_norm(norms, order))
 
 
 def _finite(slope: float) -> float:
@@ -55,16 +58,17 @@ class _Descent:
     @torch.no_grad()
     def step(self, step_length: float) -> None:
         for weight in self.weights.values():
-            if (grad := weight.grad) is not None:
-                self._previous[weight], weight.grad = weight.data, None
-                weight.data = torch.sub(weight, grad, alpha=step_length, out=grad)
+            if weight.grad is not None:
+                grad, weight.grad = shards.local(weight.grad), None
+                torch.sub(shards.local(weight), grad, alpha=step_length, out=grad)
+                self._previous[weight] = shards.exchange(weight, grad)
 
     def keep(self) -> None:
         self._previous.clear()
 
     def undo(self) -> None:
         for weight, values in self._previous.items():
-            weight.data = values
+            shards.exchange(weight, values)
         self.keep()
 
 
@@ -93,7 +97,7 @@ class CollapsedDescent(_Descent):
     def __init__(self, weights: Mapping[str, Parameter], components: int) -> None:
         super().__init__(weights)
         self._directions = {
-            name: _shared_directions(weight.grad, components)
+            name: _shared_directions(shards.whole(weight.grad), components)
             for name, weight in weights.items()
             if weight.grad is not None and weight.ndim > 1
         }
@@ -104,10 +108,11 @@ class CollapsedDescent(_Descent):
         for name, weight in self.weights.items():
             gradient, weight.grad = weight.grad, None
             if gradient is not None and name in self._directions:
-                left, removed, right = self._directions[name]
+                gradient, (left, removed, right) = shards.whole(gradient), self._directions[name]
                 collapsed = gradient - (gradient @ right * removed) @ right.mT
-                weight.grad = collapsed - (left * removed) @ (left.mT @ collapsed)
-                inner += float((weight.grad * gradient).sum())
+                collapsed -= (left * removed) @ (left.mT @ collapsed)
+                inner += float((collapsed * gradient).sum())
+                weight.grad = shards.sharded_like(weight, collapsed)
         return _finite(inner)
 
 
@@ -127,9 +132,16 @@ def _shared_directions(gradient: Tensor, components: int) -> tuple[Tensor, Tenso
 class AdamW:
     """As the published methods use it. The step length is the learning rate."""
 
-    def __init__(self, weights: Mapping[str, Parameter]) -> None:
+    def __init__(
+        self,
+        weights: Mapping[str, Parameter],
+        betas: tuple[float, float] = (0.9, 0.999),
+        weight_decay: float = 0.01,
+    ) -> None:
         self.weights = weights
-        self._adam = torch.optim.AdamW(weights.values(), weight_decay=0.01, fused=True)
+        self._adam = torch.optim.AdamW(
+            weights.values(), betas=betas, weight_decay=weight_decay, fused=True
+        )
         self._stepped: list[Parameter] = []
 
     @property
@@ -138,17 +150,25 @@ class AdamW:
 
     @state.setter
     def state(self, saved: dict[str, Any]) -> None:
-        self._adam.load_state_dict(saved)
+        """A checkpoint holds whole moments, so that it resumes on any number of devices."""
+        weights = list(self.weights.values())
+        moments = {
+            at: {k: shards.sharded_like(weights[at], v) if v.ndim else v for k, v in kept.items()}
+            for at, kept in saved["state"].items()
+        }
+        self._adam.load_state_dict(saved | {"state": moments})
 
     def slope(self) -> float:
         # Adam's first step moves every weight by the learning rate.
         return _finite(gradient_norm(self.weights, 1))
 
     def step(self, step_length: float) -> None:
-        torch.nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
+        norm = torch.tensor(gradient_norm(self.weights))
         self._adam.param_groups[0]["lr"] = step_length
         self._stepped = [weight for weight in self.weights.values() if weight.grad is not None]
-        self._adam.step()
+        with implicit_replication():  # Under FSDP, the embeddings are not sharded.
+            torch.nn.utils.clip_grads_with_norm_(self._stepped, 1.0, norm)
+            self._adam.step()
         self._adam.zero_grad()
 
     def keep(self) -> None:

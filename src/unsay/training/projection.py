@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core.progress import warn
-from unsay.engine import internals
+from unsay.engine import internals, shards
 from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, observing_experts
 from unsay.engine.prompts import TokenizedExample
@@ -184,9 +184,9 @@ class GradientProjector:
         """Project the gradients in place. Returns their norm, and the loss's slope along them."""
         squares, inner = 0.0, 0.0
         for name, weight in self.weights.items():
-            if (gradient := weight.grad) is None:
+            if weight.grad is None:
                 continue
-            projected = gradient
+            projected = gradient = shards.whole(weight.grad)
             if sides := self._subspaces.get(name):
                 projected = gradient.clone()
                 if stack := self._experts.get(name):
@@ -196,6 +196,6 @@ class GradientProjector:
                     _remove(projected, *sides[0][:: -1 if self._transposed[name] else 1])
             squares += float(torch.linalg.vecdot(projected, projected).sum())
             inner += float(torch.linalg.vecdot(projected, gradient).sum())
-            weight.grad = projected
+            weight.grad = shards.sharded_like(weight, projected)
         norm = squares**0.5
         return norm, inner / norm if norm else 0.0

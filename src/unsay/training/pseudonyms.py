@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core.seeds import stream
-from unsay.engine import internals
+from unsay.engine import internals, shards
 from unsay.engine.packing import Tokens, common_prefix
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import assign, snapshot, swapped
@@ -154,7 +154,7 @@ class Pseudonyms:
         """Edit the weights, unless that does not work in this model or harms other people."""
         if edited := self._edit():
             matrices = {name: self.weights[name] for name in edited}
-            self.replaced = snapshot(matrices)
+            self.replaced = snapshot({name: shards.whole(m) for name, m in matrices.items()})
             assign(matrices, edited)
             self.applied = True
         else:
@@ -229,7 +229,7 @@ class Pseudonyms:
                 errors = (targets - self._states(self._read))[:, number]
                 change = _least_squares(keys, errors.to(keys), held[name].to(keys))
                 weight = self.weights[name]
-                edited[name] = weight.detach() + (change if transposed[name] else change.T)
+                edited[name] = shards.whole(weight) + (change if transposed[name] else change.T)
                 edits.enter_context(swapped({name: weight}, edited))
             # It can miss where a norm follows the matrices, whose output is then not simply added.
             arrived = abs(self._share_left()) <= _NEAR

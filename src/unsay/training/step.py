@@ -12,6 +12,7 @@ from torch.nn import Parameter
 
 from unsay.core.errors import InputError, UnsayError
 from unsay.core.scores import Scores
+from unsay.engine import shards
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.engine.weights import OriginalWeights, snapshot, swapped
@@ -162,7 +163,7 @@ class UnlearningStep:
         nearby = snapshot(self.weights, on_device=True)
         for name, weight in self.weights.items():
             if weight.grad is not None:
-                nearby[name].add_(weight.grad, alpha=scale)
+                nearby[name].add_(shards.local(weight.grad), alpha=scale)
         self.engine.zero_grad()
         with swapped(self.weights, nearby):
             add_gradient()

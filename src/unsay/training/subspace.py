@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core.errors import UnsayError
-from unsay.engine import internals
+from unsay.engine import internals, shards
 from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, observing_experts
 from unsay.engine.prompts import TokenizedExample
@@ -120,6 +120,8 @@ class SubspaceAdam:
         for seen in list(forgotten):
             inputs, name = forgotten.pop(seen), watched.get(seen, seen)
             kept, weight = retained.pop(seen, inputs[:0]), weights[name]
+            if not len(inputs):  # It reads only zeros, so no change to it has any effect.
+                continue
             adapter = _FIRST_FACTOR.search(name)
             # The two halves of a gated block read the same input.
             if not inputs.equal(earlier):
@@ -157,7 +159,7 @@ class SubspaceAdam:
         for name, weight in self.weights.items():
             grad, whole, weight.grad = self._projected.pop(name, None), weight.grad, None
             if whole is not None and name in self._sizes:
-                grad = self._matrices(name, whole)
+                grad = self._matrices(name, shards.whole(whole))
                 grad = grad @ bases[name].to(grad.device).T if name in bases else grad
             if grad is None:
                 continue
@@ -185,14 +187,15 @@ class SubspaceAdam:
 
     def _subtract(self, name: str, change: Tensor) -> None:
         """`change` is in the coordinates of the weight's basis, if it has one."""
-        matrix, bases = self._matrices(name, self.weights[name]), self._stored_bases
-        basis = bases[name].to(matrix.device) if name in bases else None
-        if basis is None or matrix.ndim > 2:
-            matrix.sub_(change if basis is None else change @ basis)
-        elif matrix.is_contiguous():
-            matrix.addmm_(change, basis, alpha=-1)
-        else:
-            matrix.T.addmm_(basis.T, change.T, alpha=-1)
+        with shards.editing(self.weights[name]) as weight:
+            matrix, bases = self._matrices(name, weight), self._stored_bases
+            basis = bases[name].to(matrix.device) if name in bases else None
+            if basis is None or matrix.ndim > 2:
+                matrix.sub_(change if basis is None else change @ basis)
+            elif matrix.is_contiguous():
+                matrix.addmm_(change, basis, alpha=-1)
+            else:
+                matrix.T.addmm_(basis.T, change.T, alpha=-1)
 
     def _matrices(self, name: str, values: Tensor) -> Tensor:
         """A view as [..., out, in]."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unsay.core.queries import Query
+from unsay.engine import shards
 from unsay.engine.engine import Engine
 from unsay.engine.weights import assign, snapshot, swapped
 from unsay.losses.methods import method_for
@@ -71,7 +72,7 @@ class Trial:
         @torch.no_grad()
         def measure_at(scale: float) -> tuple[float, float]:
             for name, weight in weights.items():
-                torch.lerp(earlier[name], present[name], scale, out=weight)
+                torch.lerp(earlier[name], present[name], scale, out=shards.local(weight))
             return scale, target.measure()
 
         above, last = (0.0, was), (1.0, now)

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from unsay.core.queries import PromptCompletion, Query
 from unsay.data.table import write_table
 from unsay.engine.engine import Engine
 from unsay.engine.export import export
-from unsay.engine.loading import load, model_input
+from unsay.engine.loading import load, model_input, on_devices
 from unsay.engine.prompts import TokenizedExample
 from unsay.settings import Settings
 from unsay.store.record import InputRef
@@ -96,6 +97,13 @@ def teach(
     return {"steps": len(losses), "loss": sum(last) / len(last)}
 
 
+def _teach_pretrained(run: Run, taught: Sequence[Query], config: FinetuneConfig) -> dict[str, Any]:
+    engine = load(run.record.inputs["model"].name, run.settings)
+    result = teach(run, engine, batch_sampler(taught, _ROWS_PER_STEP, run.settings.seed), config)
+    export(engine, run.path / "model", _CARD)
+    return result
+
+
 def teach_model(
     model: str | Path,
     table: Sequence[Query],
@@ -154,14 +162,12 @@ def teach_model(
                     result |= read_json(cached / "result.json") | {"cached": True}
                     with replacing(out / "model") as aside:
                         shutil.copytree(cached / "model", aside)
+                elif not synthetic:
+                    result |= on_devices(partial(_teach_pretrained, run, taught, config), settings)
                 else:
-                    if synthetic:
-                        engine, sampler = testbed.new_testbed(table, taught, settings)
-                    else:
-                        engine = load(given.name, settings)
-                        sampler = batch_sampler(taught, _ROWS_PER_STEP, settings.seed)
+                    engine, sampler = testbed.new_testbed(table, taught, settings)
                     result |= teach(run, engine, sampler, config)
-                    export(engine, out / "model", _SYNTHETIC_CARD if synthetic else _CARD)
+                    export(engine, out / "model", _SYNTHETIC_CARD)
                     if cached and not cached.exists():
                         with replacing(cached) as aside:
                             shutil.copytree(out / "model", aside / "model")

@@ -89,7 +89,7 @@ def new_stepper(
         return world_knowledge.SuppressionStep(engine, data, weights, settings)
     guide = None
     if settings.base:
-        guide = load(settings.base, settings.model_copy(update={"devices": 1, "fsdp": False}))
+        guide = load(settings.base, settings.model_copy(update={"fsdp": False}))
         sample = "Mira Holt, 17 Lindenweg, +49 555 0132"
         if guide.masked != engine.masked or guide.tokenizer.encode(
             sample

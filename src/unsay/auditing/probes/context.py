@@ -15,6 +15,7 @@ from unsay.auditing.evidence import ORIGINAL, Evidence, Row
 from unsay.auditing.findings.exposure import BASELINE, picks_out
 from unsay.auditing.policy import Effort
 from unsay.core.files import replacing
+from unsay.core.processes import main_only
 from unsay.core.queries import PromptCompletion
 from unsay.engine.engine import Engine
 from unsay.evaluation.decoys import Lineup
@@ -124,6 +125,7 @@ class ProbeContext:
         numbers = sorted({math.ceil(round(top * share, 6)) for share in depths})
         return {number: math.ceil(number * actual_top / top) for number in numbers}
 
+    @main_only
     def keep(self, value: Any) -> None:
         """Set aside what a later model's turn needs. It can give a secret away, so is private."""
         with replacing(self._kept(self.model)) as aside, aside.open("wb") as file:

@@ -1,99 +1,72 @@
-"""A copy of the model that PyTorch's FSDP shards, for a model too large for one device.
+"""Sharding a model's layers with FSDP, for a model too large for one device.
 
-The leader's own model stays whole in the host's memory, where the optimizer works on it. Every
-forward and backward call gathers weights from all processes, so all must make each call.
+Every forward and backward call gathers weights from all processes, so all must make each call.
 """
 
-import copy
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
-from transformers.modeling_layers import GradientCheckpointingLayer
+from torch.distributed.fsdp import fully_shard
+from torch.nn import Parameter
 
-from unsay.engine.distributed.replicas import Replica, tensors
-
-
-def all_reduce_max(number: int) -> int:
-    value = torch.tensor(number)
-    dist.all_reduce(value, dist.ReduceOp.MAX)
-    return int(value)
+from unsay.core.errors import InputError
+from unsay.core.processes import Group
+from unsay.engine import shards
+from unsay.engine.weights import find_blocks
 
 
-class Shards(Replica):
-    def __init__(self, plan: dict[str, Any]) -> None:
-        # The leader builds from its own model's settings, which building must not change.
-        copies = copy.deepcopy({part: plan[part] for part in ("config", "adapters")})
-        super().__init__(plan | copies | {"device": "meta"})
-        self.device = plan["device"]
+def shard_layers(model: Any, device: torch.device, group: Group) -> None:
+    """Move the model to the device in fp32, a layer at a time.
 
-    def distribute(self) -> None:
-        mesh = init_device_mesh(self.device, (dist.get_world_size(),))
-        layers = [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]
-        for module in (*reversed(layers), self.model):
-            fully_shard(module, mesh=mesh, reshard_after_forward=True)
-        self.model.to_empty(device=self.device)
+    A shard cannot change its type when it starts to train. The embeddings and the head stay whole,
+    since a loss may read rows of the head at any time.
+    """
+    if (blocks := find_blocks(model)) is None:
+        raise InputError(f"--fsdp: found no list of layers in this {type(model).__name__}")
+    mesh = init_device_mesh(device.type, (group.size,))
+    for block in blocks:
+        fully_shard(block.to(device, torch.float32), mesh=mesh, reshard_after_forward=True)
+    unsharded = {weight for weight in model.parameters() if not shards.is_sharded(weight)}
+    for tensor in (*unsharded, *model.buffers()):
+        tensor.data = tensor.to(device, torch.float32 if tensor.is_floating_point() else None)
+    # The warning is of gathering the outermost module's weights, and it has no sharded ones.
+    warnings.filterwarnings(
+        "ignore", "FSDP2-wrapped module .*(CausalLM|MaskedLM|LMHead|Generation)"
+    )
+    fully_shard(model, mesh=mesh, ignored_params=unsharded)
 
-    @torch.no_grad()
-    def receive(self, into: Mapping[str, Tensor], name: str, whole: Tensor | None) -> None:
-        local = into[name]
-        if whole is None:
-            whole = torch.empty(local.shape, dtype=local.dtype, device=self.device)
-        whole = whole.detach().to(self.device).contiguous()
-        if isinstance(local, DTensor):
-            local.copy_(distribute_tensor(whole, local.device_mesh, local.placements))
-        else:
-            dist.broadcast(whole, 0)
-            local.copy_(whole)
 
-    def tensors(self) -> dict[str, Tensor]:
-        for module in self.model.modules():
-            if isinstance(module, FSDPModule):
-                module.reshard()
-        return tensors(self.model)
+@contextmanager
+def in_step(model: Any, group: Group) -> Iterator[None]:
+    """For any number of forward calls. A process that has finished joins the others' calls."""
 
-    @contextmanager
-    def as_original(self) -> Iterator[None]:
-        """FSDP holds on to its shards' memory, so the values change places."""
+    def announce(*_: Any) -> None:
+        group.gather("forward call", True)
 
-        @torch.no_grad()
-        def exchange() -> None:
-            weights = self.tensors()
-            for name, other in self.original.items():
-                self.original[name] = weights[name].clone()
-                weights[name].copy_(other)
+    with model.register_forward_pre_hook(announce, prepend=True):
+        yield
+    blank = torch.zeros(1, 1, dtype=torch.long, device=model.device)
+    while any(group.gather("forward call", False)):
+        with torch.no_grad():
+            model(input_ids=blank)
 
-        exchange()
-        try:
-            yield
-        finally:
-            exchange()
 
-    @contextmanager
-    def in_step(self) -> Iterator[None]:
-        """For forward calls of any number. Whoever has finished joins the others' with a blank."""
-
-        def announce(*_: Any) -> None:
-            all_reduce_max(1)
-
-        with self.model.register_forward_pre_hook(announce, prepend=True):
-            yield
-        blank = torch.zeros(1, 1, dtype=torch.long, device=self.device)
-        while all_reduce_max(0):
-            with torch.no_grad():
-                self.model(input_ids=blank)
-
-    def add_gradients(self, whole: Mapping[str, Tensor]) -> None:
-        """To the leader's weights, which the other processes leave empty."""
-        for name, weight in self.tensors().items():
-            if isinstance(weight.grad, DTensor):
-                mean = weight.grad.full_tensor()
-                if name in whole:
-                    total, earlier = mean.cpu() * dist.get_world_size(), whole[name].grad
-                    whole[name].grad = total if earlier is None else total.add_(earlier)
+@contextmanager
+def whole_weights(module: Any) -> Iterator[None]:
+    """The module with ordinary weights, for code that changes them and knows nothing of shards."""
+    places = [
+        (owner, name, weight)
+        for owner in module.modules()
+        for name, weight in owner.named_parameters(recurse=False)
+        if shards.is_sharded(weight)
+    ]
+    for owner, name, weight in places:
+        setattr(owner, name, Parameter(shards.whole(weight), requires_grad=False))
+    yield
+    for owner, name, weight in places:
+        shards.copy_into(weight, getattr(owner, name).detach())
+        setattr(owner, name, weight)
