@@ -165,3 +165,11 @@ def test_a_blocked_copy_follows_every_change_of_its_weight(copying, monkeypatch)
     for _ in zip(*map(changes, copying), strict=True):
         torch.testing.assert_close(*map(scores, copying), atol=0.02, rtol=0)
     assert any(kept.copy.is_mkldnn for kept in copying[0].runner.copies._copies.values())
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (800, 900)])
+def test_the_faster_products_of_plain_matrices_are_exact(shape):
+    rows = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    close = {"atol": 1e-3, "rtol": 1e-4}
+    torch.testing.assert_close(products.matmul(rows.T, rows), rows.T @ rows, **close)
+    torch.testing.assert_close(products.lower_gram(rows).tril(), (rows @ rows.T).tril(), **close)

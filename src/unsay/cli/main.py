@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from cyclopts import CycloptsError
 from pydantic import ValidationError
@@ -13,6 +14,8 @@ from unsay.cli.app import app
 from unsay.core.errors import InputError, UnsayError, first_line
 from unsay.core.processes import is_launched
 from unsay.settings import describe
+
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
@@ -37,6 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
+    if _HUGE_PAGES.exists():
+        # PyTorch reads it once. Page faults on fresh logits otherwise cost more than their softmax.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         if is_launched():
             from unsay.engine.distributed.runtime import join_launcher

@@ -22,6 +22,9 @@ _LARGE = 2**19
 _WORTH_A_COPY = 2**15
 _ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _ONEDNN_BF16 = _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+# In multiplications.
+_SLOW = 2**27
+_GRAM_BLOCK = 768
 _USUAL_ROWS = 256
 _FEW_ROWS = 96
 _BLOCK = 8192
@@ -31,6 +34,27 @@ _ROW_STEP = 32
 def _through_onednn(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
     return product
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Of two matrices, without a gradient. On AMD processors MKL takes up to three times longer."""
+    if (
+        _ONEDNN
+        and left.is_cpu
+        and left.dtype == torch.float32
+        and left.numel() * right.shape[1] >= _SLOW
+    ):
+        return _through_onednn(left.contiguous(), right.T.contiguous())
+    return left @ right
+
+
+def lower_gram(rows: Tensor) -> Tensor:
+    """`rows @ rows.T` on and below the diagonal, which is all that a Cholesky factor reads."""
+    rows, gram = rows.contiguous(), rows.new_zeros(len(rows), len(rows))
+    for start in range(0, len(rows), _GRAM_BLOCK):
+        stop = start + _GRAM_BLOCK
+        gram[start:stop, :stop] = matmul(rows[start:stop], rows[:stop].T)
+    return gram
 
 
 def _product(rows: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:

@@ -20,6 +20,7 @@ from unsay.core.progress import warn
 from unsay.engine import internals, shards
 from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, observing_experts
+from unsay.engine.products import matmul
 from unsay.engine.prompts import TokenizedExample
 from unsay.losses.forget import log_odds
 
@@ -41,7 +42,7 @@ class _Subspace:
 
     def part_of(self, rows: Tensor) -> Tensor:
         """Times the directions' transpose, this is what the rows have in the subspace."""
-        return (rows @ self.directions).mul_(self.damping)
+        return matmul(rows, self.directions).mul_(self.damping)
 
 
 def _main_directions(vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -51,8 +52,8 @@ def _main_directions(vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     basis = torch.randn(tall.shape[1], rank, generator=torch.Generator().manual_seed(0))
     basis = basis.to(vectors.device)
     for side in (tall, tall.T, tall):
-        basis = torch.linalg.qr(side @ basis).Q
-    small = (basis.T @ tall).double()
+        basis = torch.linalg.qr(matmul(side, basis)).Q
+    small = matmul(basis.T, tall).double()
     energy, eigenvectors = (part.flip(-1) for part in torch.linalg.eigh(small @ small.T))
     energy = energy.clamp(min=0).float()
     if wide:
@@ -119,9 +120,9 @@ def _expert_subspaces(
 
 def _remove(matrix: Tensor, columns: _Subspace | None, rows: _Subspace | None) -> None:
     if columns:
-        matrix.addmm_(columns.part_of(matrix), columns.directions.T, alpha=-1)
+        matrix.sub_(matmul(columns.part_of(matrix), columns.directions.T))
     if rows:
-        matrix.addmm_(rows.directions, rows.part_of(matrix.T).T, alpha=-1)
+        matrix.sub_(matmul(rows.directions, rows.part_of(matrix.T).T))
 
 
 class GradientProjector:

@@ -20,6 +20,7 @@ from unsay.core.errors import UnsayError
 from unsay.engine import internals, shards
 from unsay.engine.engine import Engine
 from unsay.engine.experts import ExpertWeight, observing_experts
+from unsay.engine.products import lower_gram, matmul
 from unsay.engine.prompts import TokenizedExample
 
 OBSERVED_TOKENS = 6144
@@ -69,11 +70,12 @@ def whiten(forget: Tensor, retain: Tensor, ridge: float) -> Tensor:
     count, width = max(1, len(retain)), retain.shape[1]
     damping = ridge * typical * count / width + 1e-12
     dual = len(retain) < width
-    moment = retain @ retain.T if dual else retain.T @ retain
+    moment = lower_gram(retain if dual else retain.T)
     moment.diagonal().add_(damping)
     factor = torch.linalg.cholesky(moment)
     if dual:
-        return (forget - torch.cholesky_solve(retain @ forget.T, factor).T @ retain) / damping
+        mixtures = torch.cholesky_solve(matmul(retain, forget.T), factor)
+        return (forget - matmul(mixtures.T, retain)) / damping
     return torch.cholesky_solve(forget.T, factor).T
 
 
@@ -81,7 +83,7 @@ def discriminating_basis(forget: Tensor, retain: Tensor, rank: int, ridge: float
     """[rank, width], scaled so that a forget input's coordinates sum to about 1 in magnitude."""
     forget, count = forget[:: -(-len(forget) // _MOST_FORGET)], max(1, len(retain))
     whitened = whiten(forget, retain, ridge)
-    ratios, mixtures = torch.linalg.eigh(whitened @ forget.T)
+    ratios, mixtures = torch.linalg.eigh(matmul(whitened, forget.T))
     ratios, mixtures = ratios[-rank:].clamp(min=1e-6), mixtures[:, -rank:]
     # Directions in which the retained inputs are as strong count for less.
     basis: Tensor = (mixtures / (ratios + len(forget) / count * 10)).T @ whitened
