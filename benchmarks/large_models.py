@@ -1,10 +1,15 @@
-"""Models of 8 and 70 billion weights: the computed plan and, with a GPU, every CUDA measurement.
+"""Models of 8 and 70 billion weights: the computed plan and, with a GPU, a measured job.
 
     python benchmarks/large_models.py
 
-With a GPU this runs the CUDA tests, the races of speed.py, and a random 8B-shaped model.
+With a GPU this runs the CUDA tests, then the default job and its quick audit on a random model of
+Llama 3 8B's shape. Nothing is downloaded, and 50 GB of disk are needed. A random model knows no
+fact, so the job shows time and memory, and its verdict means nothing.
+`--job tiny --device cpu` tries the script itself.
 """
 
+import argparse
+import resource
 import subprocess
 import sys
 import tempfile
@@ -13,18 +18,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, LlamaConfig
+from tokenizers import ByteLevelBPETokenizer
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
 import unsay
-from unsay.engine.engine import Engine
-from unsay.engine.loading import load_tokenizer
-from unsay.expansion.stage import prepare_table
-from unsay.settings import Settings
-from unsay.training.sweep import restoring_weights
+from unsay.store.run import Run
 
 ROOT = Path(__file__).parent.parent
-FACTS = ROOT / "examples" / "capitals.csv"
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHAPES = {"8B": (4096, 14336, 32), "70B": (8192, 28672, 80)}
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -35,7 +35,8 @@ RECIPES |= {
     f"{name}, with --fsdp --devices 8": recipe | {"fsdp": True, "devices": 8}
     for name, recipe in RECIPES.items()
 }
-STEPS = 3
+TINY = (128, 256, 2)
+JOB = {"known_threshold": 1e-12, "max_new_tokens": 8, "max_steps": 12, "utility_floor": 0.01}
 
 
 def shaped(width: int, inner: int, layers: int) -> LlamaConfig:
@@ -50,13 +51,19 @@ def shaped(width: int, inner: int, layers: int) -> LlamaConfig:
     )
 
 
-def plans(tokenizer: Any) -> None:
+def trained_tokenizer(facts: Path) -> PreTrainedTokenizerFast:
+    pieces = ByteLevelBPETokenizer()
+    pieces.train([str(facts)], special_tokens=["<unk>", "<s>", "</s>"], show_progress=False)
+    return PreTrainedTokenizerFast(tokenizer_object=pieces, bos_token="<s>", eos_token="</s>")
+
+
+def plans(tokenizer: Any, facts: Path) -> None:
     for size, shape in SHAPES.items():
         with tempfile.TemporaryDirectory() as folder:
             shaped(*shape).save_pretrained(folder)
             tokenizer.save_pretrained(folder)
             for name, recipe in RECIPES.items():
-                plan = unsay.run(folder, FACTS, Path(folder, "run"), dry_run=True, **recipe)
+                plan = unsay.run(folder, facts, Path(folder, "run"), dry_run=True, **recipe)
                 gpu, host = (value / 1e9 for value in plan["with_a_gpu"].values())
                 print(
                     f"{size}, {name} (computed): {gpu:.0f} GB a GPU, {host:.0f} GB on the host, "
@@ -64,36 +71,40 @@ def plans(tokenizer: Any) -> None:
                 )
 
 
-def throughput(config: LlamaConfig, tokenizer: Any, device: str) -> str:
+def whole_job(config: LlamaConfig, tokenizer: Any, facts: Path, device: str) -> None:
+    model, out = facts.with_name("model"), facts.with_name("run")
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-    engine, settings = Engine(model, tokenizer, bf16=device == "cuda"), Settings(max_new_tokens=1)
-    queries = prepare_table(FACTS, settings).queries
-    examples = list(filter(None, engine.encoder.examples([query.completion for query in queries])))
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(model)
+    tokenizer.save_pretrained(model)
     started = time.perf_counter()
-    engine.score(examples)
-    rate = len(examples) / (time.perf_counter() - started)
-    with restoring_weights(engine, queries, settings) as begin:
-        trial = begin(["eng_Latn"])
-        started = time.perf_counter()
-        trial.advance(STEPS)
-        engine.score(examples[:1])  # Waits for the device.
-        seconds = (time.perf_counter() - started) / STEPS
-    return f"{rate:.0f} queries/s, {seconds:.1f} s a step, {engine.runner.capacity} tokens a batch"
+    result = unsay.run(model, facts, out, device=device, **JOB)
+    seconds, host = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
+    for name, stage in Run(out).record.stages.items():
+        print(f"{name}: {stage.seconds} s")
+    probes = len(list(out.glob("audit/*/audited.parquet")))
+    print(f"{result['training']['steps']} steps and {probes} probes in {seconds:.0f} s")
+    print(f"{host.ru_maxrss / 1e6:.1f} GB on the host, mapped files included")
+    if device == "cuda":
+        print(f"{torch.cuda.max_memory_allocated() / 1e9:.0f} GB on {torch.cuda.get_device_name()}")
 
 
 def main() -> None:
-    tokenizer = load_tokenizer(TOKENIZER)
-    plans(tokenizer)
-    if not torch.cuda.is_available():
-        print("No GPU: the CUDA tests and benchmarks are skipped.")
-        return
-    subprocess.run([sys.executable, "-m", "pytest", ROOT / "tests/engine/test_cuda.py"], check=True)
-    subprocess.run([sys.executable, ROOT / "benchmarks/speed.py", "--device", "cuda"], check=True)
-    speed = throughput(shaped(*SHAPES["8B"]), tokenizer, "cuda")
-    peak = torch.cuda.max_memory_allocated() / 1e9
-    print(f"8B on {torch.cuda.get_device_name()}: {speed}")
-    print(f"Peak, with a copy of the trained weights to go back to: {peak:.0f} GB")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--job", choices=["8B", "tiny"], default="8B")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        facts = Path(folder, "facts.csv")
+        unsay.world(facts, people=12, languages=["en", "de"], forget=1, holdout=1)
+        tokenizer = trained_tokenizer(facts)
+        plans(tokenizer, facts)
+        if args.device == "cuda":
+            if not torch.cuda.is_available():
+                print("No GPU: the CUDA tests and the job are skipped.")
+                return
+            tests = [sys.executable, "-m", "pytest", "tests/engine/test_cuda.py"]
+            subprocess.run(tests, cwd=ROOT, check=True)
+        whole_job(shaped(*SHAPES.get(args.job, TINY)), tokenizer, facts, args.device)
 
 
 if __name__ == "__main__":

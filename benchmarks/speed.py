@@ -30,7 +30,7 @@ from unsay.engine.generation import Request
 from unsay.engine.internals import trainable
 from unsay.engine.loading import load
 from unsay.engine.prompts import PromptEncoder, TokenizedExample
-from unsay.evaluation.index import FactIndex
+from unsay.evaluation.decoys import Decoys
 from unsay.expansion.stage import prepare_table
 from unsay.losses.forget import npo
 from unsay.losses.retain import negative_log_likelihood
@@ -104,7 +104,6 @@ class Races:
         self.engine, self.model, self.options = engine, engine.model, options
         self.cuda = engine.runner.device.type == "cuda"
         self.queries = queries = prepare_table(options.facts, Settings()).queries
-        self.index = FactIndex(queries, 0)
         self.forget, self.retain = (
             [query for query in queries if query.role == role] for role in ("forget", "retain")
         )
@@ -236,12 +235,16 @@ class Races:
         return f"{versus(plain, ours)}, with {len(forget)} forget and {len(retain)} other rows"
 
     def scoring(self) -> str:
+        """Each part of a secret and its 31 decoys, after the fact's prompt."""
         from lm_eval.models.huggingface import HFLM
 
+        decoys = Decoys(self.queries, 0, "audit")
+        facts = list({query.id: query for query in self.forget}.values())
         examples = self.examples([
-            query.completion._replace(secret=secret)
-            for query in self.forget[: self.options.questions]
-            for secret in (query.secret, *self.index.options(query))
+            lineup.contexts[0]._replace(secret=candidate)
+            for query in facts[: self.options.facts_scored]
+            for lineup in decoys.lineups(query, query.completion, 1)
+            for candidate in lineup.part.candidates
         ])  # fmt: skip
         requests = [
             (None, list(example.tokens[: example.positions[0] + 1]), list(example.targets))
@@ -261,7 +264,7 @@ class Races:
             ]
         plain = min(tried, key=lambda timing: timing.seconds)
         agree(plain, ours)
-        return versus(plain, ours)
+        return f"{versus(plain, ours)}, for {len(examples)} candidates"
 
     def generation(self) -> str:
         """Greedy replies, with the token budget of a run."""
@@ -347,6 +350,7 @@ def main() -> None:
         "--rows", type=int, default=Settings().batch_size, help="forget rows a step"
     )
     parser.add_argument("--questions", type=int, default=64)
+    parser.add_argument("--facts-scored", type=int, default=4)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 32, 128])
     options = parser.parse_args()
     engine = load(options.model, Settings(precision="fp32", device=options.device))

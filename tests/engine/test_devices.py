@@ -19,7 +19,7 @@ from tests.engine.test_engine import COMPLETIONS
 from tests.losses.test_methods import QUERIES
 from tests.tiny import SHORT_FLAGS, SHORT_RUN
 from unsay.core import files, processes
-from unsay.engine import internals, shards
+from unsay.engine import internals, selfcheck, shards
 from unsay.engine.distributed.fsdp import shard_layers
 from unsay.engine.distributed.runtime import ProcessGroup, local_group, run_on_devices
 from unsay.engine.engine import Engine
@@ -111,6 +111,17 @@ def compare_outputs(kind, fsdp):
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "xlm-roberta"])
 def test_scores_replies_and_states_are_those_of_one_process(together, kind, fsdp):
     together(compare_outputs, kind, fsdp)
+
+
+def compare_after_a_restart():
+    pair("llama", fsdp=True)
+    if processes.group.get().rank:
+        selfcheck._checked.clear()
+    compare_outputs("llama", fsdp=True)
+
+
+def test_a_new_process_keeps_in_step_with_one_that_has_met_the_model_before(together):
+    together(compare_after_a_restart)
 
 
 def training_cases():

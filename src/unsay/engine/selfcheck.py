@@ -33,7 +33,8 @@ def fast_paths(runner: Runner, vocabulary: list[int], max_length: int) -> FastPa
     attention = config.get_text_config()._attn_implementation
     use = (runner.masked, runner.device.type, runner.capacity)
     key = (type(runner.model), settings, attention, *use)
-    if key not in _checked:
+    # Shards need all processes in each call, and one may have met this architecture before.
+    if key not in _checked or runner.sharded:
         with torch.no_grad(), upcast_by_layer(runner.model):
             _checked[key] = _check(runner, vocabulary, max_length)
     runner.packed = not _checked[key].packing_fault
