@@ -8,6 +8,9 @@ import pytest
 import unsay
 from tests.people import everything_in
 from unsay.cli.main import main
+from unsay.store.run import Run
+from unsay.training.no_record import NoRecord
+from unsay.training.repair import ResidualTracker
 
 FLAGS = ["--languages=en,de", "--audit=none", "--routes=0"]
 
@@ -63,3 +66,30 @@ def test_a_person_is_unlearned_certified_and_purged(taught, records, tmp_path, m
     assert unsay.verify(out, facts=files, person=person)["verified"]
     other = pl.read_csv(files[0]).filter(pl.col("name") != person)["name"][0]
     assert not unsay.verify(out, facts=files, person=other)["verified"]
+
+
+def test_a_language_with_a_garbled_reply_is_taught_the_reply_and_is_not_held_out(
+    taught, records, tmp_path, monkeypatch
+):
+    calls, asked, examples = [], set(), NoRecord._examples
+
+    def garbled_once(tracker):
+        calls.append(len(asked))
+        rows = Run(tmp_path).read_queries()
+        russian = [q for q in rows if q.role == "forget" and q.language == "rus_Cyrl"]
+        return russian[:1] * (len(calls) == 1)
+
+    def recorded(replies, prompts):
+        asked.update(question for question, _ in prompts if calls)
+        return examples(replies, prompts)
+
+    monkeypatch.setattr(ResidualTracker, "garbled", garbled_once)
+    monkeypatch.setattr(ResidualTracker, "measure", lambda *_, **__: {})
+    monkeypatch.setattr(NoRecord, "_examples", recorded)
+    settings = {"languages": "en,de,ru", "audit": "none", "routes": 0, "max_steps": 4}
+    result = unsay.erase(taught, *records, tmp_path, sources="en,de", **settings)
+    assert len(calls) == 2
+    assert (result["training"]["steps"], result["training"]["repaired_in"]) == (12, ["rus_Cyrl"])
+    assert "rus_Cyrl" in result["sources"]
+    rows = Run(tmp_path).read_queries()
+    assert len(asked & {q.question for q in rows if q.language == "rus_Cyrl"}) == 1

@@ -123,6 +123,22 @@ class NoRecord:
             (opened(query.question, "Sorry to ask. "), query.language) for query in reworded
         ]
 
+    def nearest_reply(self, question: str) -> str:
+        """The language of the reply that the model is likeliest to begin after this question."""
+        examples = self._examples([(question, code) for code in self._replies])
+        firsts = {
+            code: TokenizedExample(example.tokens, example.positions[:1], example.targets[:1])
+            for code, example in zip(self._replies, examples, strict=True)
+            if example
+        }
+        totals = self.engine.score(list(firsts.values())).total.tolist()
+        return max(zip(totals, firsts, strict=True), default=(0, next(iter(self._replies))))[1]
+
+    def add(self, question: str, code: str) -> int:
+        """Check the reply in this language after a further question. Returns its number."""
+        self._checked.append((question, code))
+        return len(self._checked) - 1
+
     def _is_fluent(self, completion: PromptCompletion) -> bool:
         (example,) = self.engine.encoder.examples([completion])
         return bool(example and -self.engine.score([example]).mean[0] <= _FLUENT_LOSS)
@@ -130,6 +146,10 @@ class NoRecord:
     def _examples(self, asked: Sequence[tuple[str, str]]) -> list[TokenizedExample | None]:
         completions = [PromptCompletion(text, "", self._replies[code]) for text, code in asked]
         return self.engine.encoder.examples(completions, whole_reply=True)
+
+    @property
+    def is_taught(self) -> bool:
+        return bool(self._replies)
 
     @property
     def includes_strangers(self) -> bool:

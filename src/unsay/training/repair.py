@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from unsay.core.queries import Query
 from unsay.engine.engine import Engine
 from unsay.evaluation.decoys import Decoys
-from unsay.evaluation.evaluator import Evaluator
+from unsay.evaluation.evaluator import Cell, Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.training.data import Baseline, ValidationSet, seeded_sample
@@ -69,3 +69,12 @@ class ResidualTracker:
                 if access - floor > self.limit * (was - floor):
                     left[cell.query.language] += access
         return dict(left)
+
+    def garbled(self) -> list[Query]:
+        """The known prompts whose greedy reply is empty, cut off, a loop or nonsense."""
+        cells = [Cell(cell.query, cell.completion) for cell in self.validation.cells]
+        return [
+            cell.query
+            for cell in self.evaluator.measure(cells, samples=0)
+            if cell.readings and cell.readings[0].outcome not in ("leak", "clean")
+        ]

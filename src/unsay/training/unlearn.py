@@ -1,5 +1,6 @@
 """The unlearning loop, which stops by itself at the target or at the utility floor."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, astuple, dataclass, field, fields
@@ -44,6 +45,7 @@ _WORST_FACT_OVER_TARGET = 4
 _MASKED_LEAK_CHECKS = 2
 # The default method's steps are short, and validating costs more than one of them.
 STEPS_PER_VALIDATION = 4
+_MOST_EXTENSIONS, _EXTENSION_STEPS, _MOST_GARBLED = 3, 8, 8
 _NOTED_DAMAGE = 0.97
 _ARRIVED = "arrived"
 # The keys under which checkpoints hold these fields.
@@ -113,6 +115,10 @@ class _State:
     start: int = 0
     """Steps before the present pass."""
     optimizer: dict[str, Any] = field(default_factory=dict)
+    garbled: list[tuple[str, str, str]] = field(default_factory=list)
+    """Questions outside the sources that are taught the reply: each with its language and that."""
+    extensions: list[int] = field(default_factory=list)
+    """The step limit after each time that some were added."""
 
 
 def _fields(kind: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -161,13 +167,15 @@ class _Unlearner:
         state = self.state
         reason = self._run_pass()
         if self.awaits_repair:
-            added = repairer(self._left_elsewhere(sources))
+            added = repairer(self._tracker(sources).measure(beyond_decoys=self.levels))
             state.inspected = True
             if added:
                 state.added, state.start, state.rollbacks = added, len(state.log) - 1, 0
                 self._start_pass([*sources, *added])
             if added or reason == _ARRIVED:
                 reason = self._run_pass()
+        while reason != "utility floor" and self._extend_to_garbled([*sources, *state.added]):
+            reason = self._run_pass()
         if isinstance(self.stepper, LevelingStep) and self.stepper.leads.usable:
             self.stepper.leads.apply(self.stepper.anchors.healing.weakened)
         write_lines(self.run.path / "training.jsonl", state.log)
@@ -191,7 +199,7 @@ class _Unlearner:
             "method": plugins.label(self.settings.method),
             "steps": last["step"],
             "stopped_at": reason,
-            "repaired_in": state.added,
+            "repaired_in": list(dict.fromkeys([*state.added, *(c for _, c, _ in state.garbled)])),
             "kept_in": self.data.kept_in,
         } | {f"tuning_{name}": last[name] for name in ("residual_access", "retained_access")}
 
@@ -207,7 +215,34 @@ class _Unlearner:
     def awaits_repair(self) -> bool:
         return bool(self.settings.repair) and not (self.state.added or self.state.inspected)
 
-    def _left_elsewhere(self, sources: Sequence[str]) -> dict[str, float]:
+    @property
+    def step_limit(self) -> int:
+        """Of the present pass."""
+        return max([self.settings.max_steps, *self.state.extensions])
+
+    def _extend_to_garbled(self, sources: Sequence[str]) -> bool:
+        """Teach the no-record reply where an erased person's name now derails the model.
+
+        Returns:
+            Whether there is any such question, and so more to train.
+        """
+        state, stepper = self.state, self.stepper
+        erasing = self.settings.repair and self.data.from_records
+        if not (erasing and isinstance(stepper, LevelingStep) and stepper.no_record.is_taught):
+            return False
+        if len(state.extensions) == _MOST_EXTENSIONS:
+            return False
+        queries = self._tracker(sources).garbled()[:_MOST_GARBLED]
+        for query in queries:
+            reply = stepper.no_record.nearest_reply(query.question)
+            state.garbled.append((query.question, query.language, reply))
+            stepper.state.unlearnt.append(stepper.no_record.add(query.question, reply))
+        if queries:
+            state.extensions.append(len(state.log) - 1 - state.start + _EXTENSION_STEPS)
+            stepper.state.best = math.inf
+        return bool(queries)
+
+    def _tracker(self, sources: Sequence[str]) -> ResidualTracker:
         baseline: Baseline | None = None
         if self.method.optimizer == "subspace" and self.run.done("before"):
             known = known_cells(self.run, self.queries)
@@ -217,8 +252,9 @@ class _Unlearner:
 
         with self.original():
             tracker = ResidualTracker(self.engine, self.queries, sources, self.settings, baseline)
-        self.run.note(*tracker.notes)
-        return tracker.measure(beyond_decoys=self.levels)
+        if self.awaits_repair:
+            self.run.note(*tracker.notes)
+        return tracker
 
     def _start_pass(self, sources: Sequence[str]) -> None:
         with self.original():
@@ -245,14 +281,17 @@ class _Unlearner:
                 self._start_pass([*sources, *self.state.added])
             vars(self.stepper.state).update(_fields(type(self.stepper.state), saved))
             self.stepper.optimizer.state = self.state.optimizer
+            if isinstance(self.stepper, LevelingStep):
+                for question, _, reply in self.state.garbled:
+                    self.stepper.no_record.add(question, reply)
 
     def _run_pass(self) -> str:
         state = self.state
         with progress.task(
-            "Repairing" if state.added else "Unlearning", self.settings.max_steps
+            "Repairing" if state.added or state.garbled else "Unlearning", self.step_limit
         ) as advance:
             advance(len(state.log) - 1 - state.start)
-            for step in range(len(state.log) - state.start, self.settings.max_steps + 1):
+            for step in range(len(state.log) - state.start, self.step_limit + 1):
                 if reason := self._step(step):
                     return reason
                 state.optimizer = self.stepper.optimizer.state
@@ -266,7 +305,7 @@ class _Unlearner:
         state, target = self.state, self.settings.target
         line = {"step": state.start + step} | self.stepper.step(step)
         levels = self.levels
-        if levels and step % STEPS_PER_VALIDATION and step < self.settings.max_steps:
+        if levels and step % STEPS_PER_VALIDATION and step < self.step_limit:
             state.log.append(
                 {key: state.log[-1][key] for key in ("residual_access", "retained_access")} | line
             )
