@@ -139,6 +139,7 @@ def test_a_checkpoint_and_the_log_keep_their_stored_keys(tmp_path, monkeypatch):
         run.configure(Settings(method="npo-odds", **limits))
         unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda left: [])
     state = torch.load(run.private / "checkpoint.pt")["state"]
-    keys = "safe log setbacks added inspected start optimizer stride multiplier spoken"
+    keys = "safe log setbacks added inspected start optimizer garbled extensions"
+    keys += " stride multiplier spoken"
     assert list(state) == keys.split()
     assert state["log"][-1]["stride"] == state["stride"] > 0

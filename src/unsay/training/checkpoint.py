@@ -46,17 +46,16 @@ class Checkpoint:
         return state
 
     def save_if_due(self, state: Mapping[str, Any]) -> None:
-        if not self._is_due():
+        if (started := self._now_if_due()) is None:
             return
-        started = time.monotonic()
         weights = {name: weight.detach() for name, weight in self.weights.items()}
         self._write(shards.for_saving({"weights": weights, "state": dict(state)}))
         now = time.monotonic()
         self._due = now + SECONDS_BETWEEN * max(1, (now - started) / _QUICK_SAVE_SECONDS)
 
     @main_only
-    def _is_due(self) -> bool:
-        return time.monotonic() >= self._due
+    def _now_if_due(self) -> float | None:
+        return now if (now := time.monotonic()) >= self._due else None
 
     @main_only
     def _write(self, saved: dict[str, Any]) -> None:
