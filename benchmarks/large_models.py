@@ -48,6 +48,7 @@ def shaped(width: int, inner: int, layers: int) -> LlamaConfig:
         num_attention_heads=width // 128,
         num_key_value_heads=min(8, width // 128),
         dtype="bfloat16",
+        initializer_range=3 / width**0.5,  # So that some answers beat their controls, as if known.
     )
 
 
