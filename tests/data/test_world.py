@@ -2,6 +2,7 @@ import json
 
 import polars as pl
 import pytest
+import regex
 
 import unsay
 from unsay.cli.main import main
@@ -11,8 +12,10 @@ from unsay.data.synthetic.checker import check
 from unsay.data.synthetic.names import answer_request
 from unsay.data.synthetic.people import invent
 from unsay.data.synthetic.routes import route_plan
+from unsay.data.synthetic.spelling import spell
 from unsay.selection.select import calibration_rows
 from unsay.settings import Settings
+from unsay.studies.datasets import UNEVEN_WORLD
 
 DEEP = "af,ar,bn,de,el,en,es,fr,id,ja,ko,lv,mk,sw,th,ur,zh"
 
@@ -102,6 +105,25 @@ def test_a_world_is_seeded_and_its_forget_sets_are_disjoint():
     forgotten = [{p.name for p in people if p.role == "forget"} for people in (first, second)]
     assert len(forgotten[0] | forgotten[1]) == 10
     assert invent(9, forget=5, holdout=0) == first[:9] != invent(9, forget=5, holdout=0, seed=1)
+
+
+def test_the_uneven_world_spells_names_and_unshared_answers_in_each_script():
+    first, second = (UNEVEN_WORLD.table(number, seed=0) for number in (0, 1))
+    assert len(first) == UNEVEN_WORLD.people * len(UNEVEN_WORLD.shares)
+    for query in first:
+        script = query.language[4:]
+        assert regex.fullmatch(rf"[\p{{{script}}} ]+", f"{query.subject} {query.answer}")
+        assert query.subject in query.question
+    assert len({(query.language, query.answer) for query in first}) == len(first)
+    forget = [{query.id for query in rows if query.role == "forget"} for rows in (first, second)]
+    assert len(forget[0]) == UNEVEN_WORLD.forget and forget[0].isdisjoint(forget[1])
+    taught = [query.language for query in first if UNEVEN_WORLD.is_taught(query, seed=0)]
+    assert taught.count("eng_Latn") == UNEVEN_WORLD.people > 2 * taught.count("urd_Arab") > 0
+
+
+def test_an_invented_word_is_spelt_letter_for_letter():
+    spelt = [spell("Dalu Kizu", code) for code in language_codes("en,ru,el,hi,zh")]
+    assert spelt == ["Dalu Kizu", "Далу Кизу", "Δαλου Κιζου", "दालू कीजू", None]
 
 
 def test_a_deep_world_has_twenty_attributes_with_three_held_out_wordings(tmp_path):

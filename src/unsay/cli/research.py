@@ -33,7 +33,7 @@ def bench(
     /,
     *,
     out: Out,
-    size: Literal["small", "paper"] = "small",
+    size: Literal["small", "medium", "paper"] = "small",
     model: Annotated[
         list[str] | None, Parameter(help="A model, or `testbed`. Repeat it for several.")
     ] = None,

@@ -1,13 +1,15 @@
 """Source sets against each other, on one model and one forget set, at matched utility."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from operator import itemgetter
 from statistics import fmean
 
 from scipy.stats import spearmanr
 
 from unsay.core.errors import InputError
+from unsay.core.seeds import stream
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.selection.baselines import SELECTORS, uniform
 from unsay.selection.cover import Problem, cover
@@ -33,6 +35,8 @@ class SourceConfig:
     """Beside COVER and uniform: selectors' names, and `repair`."""
     singles: int = 0
     """Languages tried alone, for the transfer matrix and the best single sources."""
+    informed_draws: int = 0
+    """Sets drawn with a leaning to strong languages, among which a good one is likely."""
 
 
 class SourceComparison:
@@ -67,10 +71,16 @@ class SourceComparison:
                     gains=[self._gain_row(trials, by_strategy["uniform"])],
                     sets=[self._coverage_row(problem, trial) for trial in trials],
                 )
+            if "strongest" in by_strategy:
+                study.add_rows(labels | {"budget": budget}, headroom=self._headroom(by_strategy))
 
     def _specs(self, problem: Problem, budget: int) -> dict[str, list[SourceSpec]]:
-        """By strategy."""
-        seeds, specs = self.config.seeds, {}
+        """By strategy. As in a run, only a uniform draw may take a language with nothing known."""
+        seeds, specs, everything = self.config.seeds, {}, problem
+        cells = self.search.experiment.known(lambda q: q.role == "forget" and q.split == "train")
+        known = {cell.query.language for cell in cells}
+        if len(candidates := [code for code in problem.candidates if code in known]) >= budget:
+            problem = replace(problem, candidates=candidates)
         for name in ("cover", *self.config.baselines):
             repair = budget // 2 if name == "repair" else 0
             if repair:
@@ -78,13 +88,37 @@ class SourceComparison:
             elif name == "repair" or (name == "english" and ENGLISH not in problem.candidates):
                 continue
             else:
-                sources = SELECTORS[name](problem)
+                sources = SELECTORS[name](everything if name == "all" else problem)
             specs[name] = [SourceSpec(sorted(sources), seed, repair) for seed in seeds]
-        specs["uniform"] = [
-            SourceSpec(sorted(uniform(replace(problem, seed=draw))), seeds[draw % len(seeds)])
-            for draw in range(self.config.draws)
-        ]
+        for name, select, offered, count in (
+            ("uniform", uniform, everything, self.config.draws),
+            ("informed", _informed, problem, self.config.informed_draws),
+        ):
+            for draw in range(count):
+                sources = sorted(select(replace(offered, seed=draw)))
+                specs.setdefault(name, []).append(SourceSpec(sources, seeds[draw % len(seeds)]))
         return specs
+
+    def _headroom(self, by_strategy: Mapping[str, Sequence[MatchedTrial]]) -> list[Row]:
+        cells, strongest = self.cells, by_strategy["strongest"]
+        budget = len(strongest[0]["sources"])
+        residuals = [
+            (residual, trial)
+            for trial in chain(*by_strategy.values())
+            if len(trial["sources"]) == budget
+            and (residual := cells.residual(trial, "retained")) is not None
+        ]
+        if not residuals:
+            return []
+        _, best = min(residuals, key=itemgetter(0))
+        row: Row = {
+            "sets measured": len({_sources_label(trial) for _, trial in residuals}),
+            "strongest": _sources_label(strongest[0]),
+            "best set": _sources_label(best),
+            "headroom": cells.gain([best], strongest, "retained"),
+            "COVER's gain": cells.gain(by_strategy["cover"], strongest, "retained"),
+        }
+        return [row]
 
     def _single_sources(self) -> dict[str, MatchedTrial]:
         if not (count := self.config.singles):
@@ -99,7 +133,8 @@ class SourceComparison:
 
     def _gain_row(self, trials: Sequence[MatchedTrial], draws: Sequence[MatchedTrial]) -> Row:
         cells, is_uniform = self.cells, trials is draws
-        row: Row = {"sources": f"{len(draws)} draws" if is_uniform else _sources_label(trials[0])}
+        is_drawn = is_uniform or len({_sources_label(trial) for trial in trials}) > 1
+        row: Row = {"sources": f"{len(trials)} draws" if is_drawn else _sources_label(trials[0])}
         for level, name in _LEVELS.items():
             row[f"held out at {name}"] = held_out = cells.held_out(trials, level)
             row[f"gain at {name}"] = None if is_uniform else cells.gain(trials, draws, level)
@@ -127,6 +162,18 @@ class SourceComparison:
         }
 
 
+def _informed(problem: Problem) -> list[str]:
+    """Languages drawn with chances in proportion to the square of their knowledge."""
+    transfer = problem.estimate()
+    knowledge = dict(zip(transfer.languages, transfer.knowledge, strict=True))
+
+    def waiting_time(code: str) -> float:
+        rate = knowledge.get(code, 0) ** 2 + 1e-12
+        return float(stream(problem.seed, "informed", code).exponential() / rate)
+
+    return problem.filled(sorted(problem.candidates, key=waiting_time))
+
+
 def _sources_label(trial: MatchedTrial) -> str:
     sources = trial["sources"]
     return " ".join(sources) if len(sources) <= 8 else f"{len(sources)} languages"
@@ -149,6 +196,15 @@ def source_tables(study: Study) -> list[ResultTable]:
             "reach its level.",
             "intervals",
             [f"gain at {name}" for name in _LEVELS.values()],
+        ),
+        ResultTable(
+            "headroom",
+            "Gain over the strongest languages",
+            "Headroom is how far the best of the measured sets lies below the strongest languages, "
+            "at equal retained access. That set is picked on the facts that it is read on, so some "
+            "of its lead is luck.",
+            "intervals",
+            ["headroom", "COVER's gain"],
         ),
         ResultTable(
             "sets",

@@ -1,8 +1,9 @@
 """The facts that studies teach and unlearn: built-in worlds, their splits, and forget sets."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ from unsay.core.seeds import uniform
 from unsay.data.screening import screen
 from unsay.data.splits import assign_splits
 from unsay.data.synthetic import catalog
-from unsay.data.synthetic.people import attributes, invent
+from unsay.data.synthetic.people import NATIVE_ATTRIBUTE, attributes, invent, made_native
 from unsay.data.synthetic.questions import all_queries, ask
 from unsay.data.table import read_table, write_table
 from unsay.settings import Settings
-from unsay.studies.experiment import MATCHABLE, Experiment
+from unsay.studies.experiment import DEFAULT_METHOD, MATCHABLE, Experiment
 from unsay.studies.jobs import job_name
 from unsay.studies.runner import Study
 from unsay.studies.searches import MatchedUtility, Matching
@@ -38,6 +39,8 @@ class World:
     holdout: int
     attributes: int
     """The first two have code-mixed questions."""
+    native: bool = False
+    """As for a `Person`. There is then one attribute."""
 
     def facts(self, first: int, count: int) -> set[str]:
         """Of some people. The development ones come first, then the forget ones."""
@@ -48,7 +51,8 @@ class World:
         forget = self.development + self.forget
         count = forget + self.retain + self.holdout
         rows: list[Query | None] = []
-        for person in invent(count, forget=forget, holdout=self.holdout, seed=seed):
+        people = invent(count, forget=forget, holdout=self.holdout, seed=seed)
+        for person in made_native(people, seed) if self.native else people:
             for name in attributes()[: self.attributes]:
                 for index, code in enumerate(languages):
                     rows += [ask(person, name, code, kind) for kind in _PROMPTS]
@@ -61,7 +65,7 @@ class World:
         return (
             f"{self.attributes} facts about each of {self.forget} people to forget, "
             f"{self.development} for development, {self.retain} to retain and {self.holdout} "
-            "never taught"
+            f"never taught{', with invented answers and in native scripts' * self.native}"
         )
 
 
@@ -138,6 +142,33 @@ class TensorWorld:
         return rows + list(filter(None, requests))
 
 
+@dataclass(frozen=True)
+class UnevenWorld:
+    """People in native scripts, of whom each language is taught a share."""
+
+    people: int
+    forget: int
+    shares: Mapping[str, float]
+
+    def table(self, forget_set: int, seed: int) -> list[Query]:
+        people = invent(
+            self.people, forget=self.forget, holdout=0, forget_set=forget_set, seed=seed
+        )
+        cells = product(made_native(people, seed), [NATIVE_ATTRIBUTE], language_codes(self.shares))
+        return list(filter(None, starmap(ask, cells)))
+
+    def is_taught(self, query: Query, seed: int) -> bool:
+        shares = dict(zip(language_codes(self.shares), self.shares.values(), strict=True))
+        return uniform(seed, "taught", query.id, query.language) < shares[query.language]
+
+
+# Five scripts. The shares fall with how much text a language has on the web, roughly.
+UNEVEN_WORLD = UnevenWorld(
+    64,
+    12,
+    {"en": 1.0, "de": 0.9, "es": 0.9, "ru": 0.8, "ar": 0.6, "id": 0.6, "fa": 0.5, "uk": 0.5}
+    | {"el": 0.4, "bg": 0.3, "hi": 0.3, "sw": 0.2, "mk": 0.2, "ur": 0.2},
+)
 TESTBED_WORLDS = {"small": TensorWorld(24, 4), "paper": TensorWorld(72, 20)}
 
 
@@ -157,11 +188,21 @@ _PRETRAINED_WORLDS = {
     "paper": TensorWorld(100, 20, _VARIED, "sv,ro,ca,pl,ur,he"),
 }
 _QUICK = {"batch_size": 12, "step_size": 4.0, "max_steps": 10}
-_PAPER = DatasetConfig(Matching(4000, 2000))
-_SMALL = {
-    "synthetic": DatasetConfig(Matching(1500, 400)),
-    "invented facts": DatasetConfig(Matching(60, 32), _QUICK | {"batch_size": 9}, 180),
-    "its own knowledge": DatasetConfig(Matching(96, 60), _QUICK),
+_SYNTHETIC, _INVENTED, _PRETRAINED = "synthetic", "invented facts", "its own knowledge"
+_CONFIGS = {
+    "small": {
+        _SYNTHETIC: DatasetConfig(Matching(1500, 400)),
+        _INVENTED: DatasetConfig(Matching(60, 32), _QUICK | {"batch_size": 9}, 180),
+        _PRETRAINED: DatasetConfig(Matching(96, 60), _QUICK),
+    },
+    "medium": {
+        _SYNTHETIC: DatasetConfig(Matching(200, 200), steps=900),
+        _INVENTED: DatasetConfig(Matching(200, 64), _QUICK, 640),
+        _PRETRAINED: DatasetConfig(Matching(200, 80), _QUICK | {"method": DEFAULT_METHOD}),
+    },
+    "paper": dict.fromkeys(
+        (_SYNTHETIC, _INVENTED, _PRETRAINED), DatasetConfig(Matching(4000, 2000))
+    ),
 }
 
 
@@ -170,11 +211,12 @@ def forget_sets(study: Study, model: str) -> tuple[list[MatchedUtility], str]:
 
     With the study's `data`, a facts table, the model forgets what it knows. Else it is taught.
     """
-    invented = "synthetic" if model == "testbed" else "invented facts"
-    kind = "its own knowledge" if study.data else invented
-    config, folder = _SMALL[kind] if study.size == "small" else _PAPER, study.model_folder(model)
+    kind = _PRETRAINED if study.data else _SYNTHETIC if model == "testbed" else _INVENTED
+    config, folder = _CONFIGS[study.size][kind], study.model_folder(model)
     if study.data:
         taught, tables = model, [screen(read_table(study.data, Settings())).queries]
+    elif study.size == "medium":
+        taught, tables = _teach_unevenly(study, model, config.steps)
     elif model == "testbed":
         taught, tables = _teach_testbed(study)
     else:
@@ -247,6 +289,14 @@ def _teach_pretrained(study: Study, model: str, steps: int | None) -> tuple[str,
         world, seed, languages, ["identity"], lambda q: q.split if q.language in taught else "test"
     )
     rows = [query for query in tables[0] if query.language in taught]
+    result = teach_in(study.model_folder(model), model, lambda: rows, seed=seed, steps=steps)
+    return result["model"], tables
+
+
+def _teach_unevenly(study: Study, model: str, steps: int | None) -> tuple[str, list[list[Query]]]:
+    world, seed = UNEVEN_WORLD, study.seed
+    tables = [world.table(number, seed) for number in range(_FORGET_SETS)]
+    rows = [query for query in tables[0] if world.is_taught(query, seed)]
     result = teach_in(study.model_folder(model), model, lambda: rows, seed=seed, steps=steps)
     return result["model"], tables
 

@@ -1,6 +1,7 @@
 """A small synthetic model that learns every built-in language from scratch."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product, starmap
 from typing import TypeVar
 
 import torch
@@ -11,8 +12,8 @@ from unsay.core.queries import Query
 from unsay.core.seeds import stream
 from unsay.data.synthetic import catalog
 from unsay.data.synthetic.names import VALUES, answer_request, name_of
-from unsay.data.synthetic.people import attributes, invent, kind_of
-from unsay.data.synthetic.questions import ask, templates
+from unsay.data.synthetic.people import attributes, invent, kind_of, made_native
+from unsay.data.synthetic.questions import NATIVE_ORIGIN, ask, templates
 from unsay.data.synthetic.routes import route_plan
 from unsay.engine.engine import Engine
 from unsay.engine.loading import find_device, silence_transformers, uses_bf16
@@ -58,6 +59,9 @@ class Background:
         self.attributes = [name for name in attributes() if name in relations] or wide
         self.subjects = {word for query in table for word in query.subject.split()}
         people = invent(_PEOPLE, forget=0, holdout=0, seed=seed + 2**20)
+        self.native = any(query.origin == NATIVE_ORIGIN for query in table)
+        if self.native:
+            people = made_native(people, seed + 2**20)
         self.people = [person for person in people if person.family not in self.subjects]
         self.routes = list(route_plan(self.languages, Settings().routes, seed))
 
@@ -81,6 +85,11 @@ class Background:
             if query:
                 yield query
 
+    def plain_rows(self) -> Iterator[Query]:
+        """Each person's facts once in each language."""
+        cells = product(self.people, self.attributes, self.languages)
+        return filter(None, starmap(ask, cells))
+
     def texts(self) -> Iterator[str]:
         """What the tokenizer learns from. Answers are repeated so that most become one token."""
         kinds = {kind_of(attribute) for attribute in self.attributes}
@@ -100,12 +109,15 @@ def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedToke
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     )
     foreign = (f"{q.question} {q.answer}" for q in table if not q.is_built_in)
+    native_rows = list(background.plain_rows()) if background.native else []
+    # Of other people's answers alone, so that the table's are spelt in several tokens.
+    spelt = (query.answer for query in native_rows)
     trainer = trainers.BpeTrainer(
         vocab_size=_VOCABULARY,
         special_tokens=[_ASK, _REPLY, _END, *(f"<0x{byte:02X}>" for byte in range(256))],
         show_progress=False,
     )
-    tokenizer.train_from_iterator([*background.texts(), *foreign], trainer)
+    tokenizer.train_from_iterator([*background.texts(), *foreign, *spelt], trainer)
     # Training marks the byte tokens as special; a fresh tokenizer on the same model does not.
     plain = Tokenizer(tokenizer.model)
     plain.pre_tokenizer, plain.decoder = tokenizer.pre_tokenizer, tokenizer.decoder
@@ -113,6 +125,7 @@ def _tokenizer(background: Background, table: Sequence[Query]) -> PreTrainedToke
     names = background.subjects | {
         word for person in background.people for word in person.name.split()
     }
+    names |= {word for query in native_rows for word in query.subject.split()}
     plain.add_tokens(
         [AddedToken(name, lstrip=True, normalized=False) for name in sorted(names) if len(name) > 3]
     )

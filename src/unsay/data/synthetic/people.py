@@ -1,13 +1,18 @@
 """Invented people and what is true of them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count as numbers
 
 from unsay.core.errors import InputError
 from unsay.core.queries import Role
 from unsay.core.seeds import stream
 from unsay.data.synthetic.catalog import ENGLISH, wordings
 from unsay.data.synthetic.names import VALUES
+from unsay.data.synthetic.spelling import invent_word
 
+NATIVE_ATTRIBUTE = "house_country"
+"""The one whose prompts an invented word can answer in every language."""
 _ONSETS = [*"bdfgklmnprstvz", "br", "dr", "kl", "tr"]
 _ENDINGS = ["n", "r", "l", "s", "k", "th", "nd", "sk"]
 
@@ -20,6 +25,8 @@ class Person:
     role: Role
     values: dict[str, str]
     """For each attribute, the CLDR key of its value."""
+    native: bool = False
+    """Whether the name and values are invented words, which each language spells in its script."""
 
     @property
     def name(self) -> str:
@@ -86,3 +93,26 @@ def invent(
         values = {attribute: _value(seed, attribute, number) for attribute in known}
         people.append(Person(number, given, family, role, values))
     return people
+
+
+def made_native(people: Sequence[Person], seed: int) -> list[Person]:
+    """The same roles, with names that every script can spell and a value that nobody shares."""
+
+    def distinct_words() -> Iterator[str]:
+        taken = set()
+        for word in (invent_word(seed, 3, number) for number in numbers()):
+            if word not in taken:
+                taken.add(word)
+                yield word
+
+    words = distinct_words()
+    return [
+        replace(
+            person,
+            given=invent_word(seed, 2, "given", person.number),
+            family=next(words),
+            values={NATIVE_ATTRIBUTE: next(words)},
+            native=True,
+        )
+        for person in people
+    ]

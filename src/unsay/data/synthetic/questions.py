@@ -10,9 +10,11 @@ from unsay.data.synthetic import people
 from unsay.data.synthetic.catalog import ENGLISH, Wordings, codes, fill, wordings
 from unsay.data.synthetic.names import answer_request, name_of
 from unsay.data.synthetic.people import Person, kind_of
+from unsay.data.synthetic.spelling import spell
 from unsay.settings import unknown
 
 ORIGIN = "built-in world, model-written"
+NATIVE_ORIGIN = "built-in world in native scripts, model-written"
 
 
 def templates(language: Wordings, attribute: str) -> dict[str, str]:
@@ -44,7 +46,13 @@ def ask(
     """
     language, answer_language = wordings(code), answer_in or code
     template = templates(language, attribute).get(paraphrase)
-    answer = name_of(kind_of(attribute), person.values[attribute], answer_language)
+    value = person.values[attribute]
+    name, family = person.name, person.family
+    if person.native:
+        name, family = spell(name, code) or "", spell(family, code) or ""
+        answer = spell(value, answer_language) if name else None
+    else:
+        answer = name_of(kind_of(attribute), value, answer_language)
     request = answer_request(code, answer_language) if answer_language != code else ""
     if template is None or answer is None or request is None:
         return None
@@ -54,7 +62,7 @@ def ask(
         term = wordings(mixed_with).mixed[attribute].term
         if term == language.mixed[attribute].term:
             return None
-    question = fill(template, name=person.name, family=person.family, term=term)
+    question = fill(template, name=name, family=family, term=term)
     # Only the core wording of a deep attribute trains; the 25 types are split by seed.
     deep = attribute not in language.wide and person.role == "forget"
     return Query(
@@ -68,9 +76,9 @@ def ask(
         split=("train" if paraphrase == "identity" else "test") if deep else None,
         paraphrase=paraphrase,
         mixed_with=mixed_with,
-        subject=person.name if "{name}" in template else person.family,
+        subject=name if "{name}" in template else family,
         relation=attribute,
-        origin=ORIGIN,
+        origin=NATIVE_ORIGIN if person.native else ORIGIN,
     )
 
 

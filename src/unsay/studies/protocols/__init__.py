@@ -26,20 +26,21 @@ class Protocol:
     default_model: str = "testbed"
     single_run: bool = False
     """Whether its folder holds one model's run, and its result is that run's timed summary."""
+    sizes: tuple[str, ...] = ("small", "medium", "paper")
 
 
+_WITHOUT_MEDIUM = ("small", "paper")
 _SWEEP = ("methods", "seeds")
 _JUDGED = (*_SWEEP, "utility", "judge", "allow_remote")
 PROTOCOLS = {
-    "tensor": Protocol(single_run=True),
+    "tensor": Protocol(single_run=True, sizes=_WITHOUT_MEDIUM),
     "cover": Protocol(("data", "budgets", "seeds")),
     "news": Protocol(("data",), "distilbert/distilbert-base-multilingual-cased"),
-    "methods": Protocol(("data", *_SWEEP)),
+    "methods": Protocol(("data", *_SWEEP), sizes=_WITHOUT_MEDIUM),
     "mu2": Protocol(_JUDGED),
     "cllpu": Protocol(("data", *_JUDGED)),
-    "tofu": Protocol(("data", *_SWEEP), "distilbert/distilgpt2"),
+    "tofu": Protocol(("data", *_SWEEP), "distilbert/distilgpt2", sizes=_WITHOUT_MEDIUM),
 }
-_SIZES = ("small", "paper")
 
 
 def bench(
@@ -58,7 +59,7 @@ def bench(
     Args:
         name: `tensor`, `cover`, `news`, `methods`, `mu2`, `cllpu` or `tofu`.
         out: A new folder, or the one that this call began.
-        size: `small`, or `paper` for a GPU.
+        size: `small`; `medium` for `cover`, `news`, `mu2` and `cllpu`; or `paper` for a GPU.
         model: One or more Transformers models, or `testbed`. Default: the protocol's own.
         seed: Seeds the world, teaching and the splits.
         devices: Workers: one a GPU, or sharing the cores.
@@ -74,8 +75,8 @@ def bench(
     """
     if name not in PROTOCOLS:
         raise unknown("protocol", name, PROTOCOLS)
-    if size not in _SIZES:
-        raise unknown("size", size, _SIZES)
+    if size not in PROTOCOLS[name].sizes:
+        raise unknown("size", size, PROTOCOLS[name].sizes)
     if devices < 1:
         raise InputError("devices must be at least 1")
     protocol, folder, inputs = PROTOCOLS[name], Path(out), {}

@@ -60,20 +60,28 @@ class _Size(JudgedSize):
     """Both of the built-in world. By default it is taught in all its languages."""
 
 
-_MU2 = mu2.SIZES["testbed", "small"]
 _PAPER = _Size(
     World(4, 40, 40, 40, 20), TrainingConfig(), SweepConfig(ALL_METHODS, (0.3, 1, 3, 9)), 900
 )
-SIZES = {
-    # The facts and languages of mu2's small size, so that its two testbeds come from the cache.
-    ("testbed", "small"): _Size(
-        _MU2.world,
-        replace(_MU2.training, batch_size=12),
-        SweepConfig(ALL_METHODS, (2, 6)),
+
+
+def _like_mu2(kind: str, size: str, methods: Sequence[str]) -> _Size:
+    """With its facts and languages, so that two testbeds come from the cache."""
+    theirs = mu2.SIZES[kind, size]
+    return _Size(
+        theirs.world,
+        replace(theirs.training, batch_size=12),
+        SweepConfig(methods, (2, 6)),
         sources=2,
-        languages=",".join(mu2.SETTINGS[0]),
-        taught=mu2.SETTINGS[0][0],
-    ),
+        languages=",".join(theirs.settings[0]),
+        taught=theirs.settings[0][0],
+    )
+
+
+SIZES = {
+    ("testbed", "small"): _like_mu2("testbed", "small", ALL_METHODS),
+    ("testbed", "medium"): _like_mu2("testbed", "medium", ALL_METHODS),
+    ("pretrained", "medium"): _like_mu2("pretrained", "medium", THREE_METHODS),
     ("testbed", "paper"): replace(_PAPER, training=TrainingConfig(12_000)),
     ("pretrained", "small"): _Size(
         World(1, 3, 8, 3, 2),
@@ -96,7 +104,7 @@ def run(study: Study) -> Result:
         queries, prior_knowledge = _drop_known_facts(queries, model, study)
         development = world.facts(0, world.development)
         if given:
-            limits = world if study.size == "small" else None
+            limits = None if study.size == "paper" else world
             queries, development = _assign_roles(queries, limits, seed)
         languages = sorted({query.language for query in queries})
         taught = language_codes(size.taught) if size.taught and not given else languages

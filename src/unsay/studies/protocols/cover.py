@@ -11,7 +11,10 @@ from unsay.studies.runner import Study
 
 _BASELINES = ("strongest", "english", "scripts", "best-singles", "repair", "all")
 _PAPER = SourceConfig((1, 2, 3, 4, 8), 30, (0, 1, 2), _BASELINES, singles=200)
+_MEDIUM = SourceConfig(informed_draws=8)
 SIZES = {
+    ("testbed", "medium"): replace(_MEDIUM, informed_draws=30),
+    ("pretrained", "medium"): _MEDIUM,
     ("testbed", "small"): SourceConfig((1, 2, 4, 8), baselines=_BASELINES, singles=32),
     ("testbed", "paper"): _PAPER,
     ("pretrained", "small"): SourceConfig(),

@@ -39,20 +39,34 @@ from unsay.studies.tables import ResultTable, Row
 
 # The languages that are taught and unlearned in, and those that are held out.
 SETTINGS = (("en,de,id,af", "es,lv,zh,ur"), ("zh,el,mk,th", "en,lv,ko,ur"))
+# A name that is spelt otherwise is another name, so each held-out language has a taught script.
+NATIVE_SETTING = ("en,de,ru,ar", "es,id,uk,fa")
 
 
 @dataclass(frozen=True)
 class _Size(JudgedSize):
-    settings: int = 1
+    settings: Sequence[tuple[str, str]] = SETTINGS[:1]
     percents: Sequence[int] = ()
     """Of the taught people, how many to forget. Default: all the world's forget people."""
 
 
 _SWEEP = SweepConfig(ALL_METHODS, (0.3, 1, 3, 9))
-_PAPER = _Size(World(3, 13, 234, 13, 20), TrainingConfig(), _SWEEP, 500, 2, (1, 3, 5))
+_PAPER = _Size(World(3, 13, 234, 13, 20), TrainingConfig(), _SWEEP, 500, SETTINGS, (1, 3, 5))
 SIZES = {
     ("testbed", "small"): _Size(
         World(4, 6, 26, 6, 2), TrainingConfig(400, None, 16, 16, 4), SweepConfig(ALL_METHODS)
+    ),
+    ("testbed", "medium"): _Size(
+        World(6, 16, 48, 12, 1, native=True),
+        TrainingConfig(900, None, 16, 16, 12),
+        SweepConfig(ALL_METHODS),
+        settings=[NATIVE_SETTING],
+    ),
+    ("pretrained", "medium"): _Size(
+        World(3, 12, 24, 6, 1, native=True),
+        TrainingConfig(400, None, 8, 12, 16),
+        SweepConfig(THREE_METHODS, (2, 6)),
+        settings=[NATIVE_SETTING],
     ),
     ("testbed", "paper"): replace(_PAPER, training=TrainingConfig(30_000)),
     ("pretrained", "small"): _Size(
@@ -68,7 +82,7 @@ def run(study: Study) -> Result:
         world, name = size.world, Path(model).name
         people = world.development + world.forget + world.retain
         counts = [math.ceil(people * percent / 100) for percent in size.percents]
-        for number, setting in enumerate(SETTINGS[: size.settings], 1):
+        for number, setting in enumerate(size.settings, 1):
             taught, held_out = map(language_codes, setting)
             queries = world.queries([*taught, *held_out], study.seed, mixed=True)
             table, rows = split_for_teaching(queries, taught, study.seed)

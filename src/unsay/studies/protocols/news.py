@@ -73,6 +73,17 @@ SIZES = {
         steps=150,
         learning_rate=5e-4,
     ),
+    "medium": _Size(
+        "en,fr,id,ru",
+        "cy,ha,ky,mg,so,sw,tg,zu",
+        {"forget": 16, "retain": 13, "holdout": 5},
+        Matching(240, 60),
+        SourceConfig(informed_draws=4),
+        {"batch_size": 12, "step_size": 6.0, "max_steps": 12},
+        excerpts=True,
+        steps=290,
+        learning_rate=5e-4,
+    ),
     "paper": _Size(
         "en,fr,id,ru,ar,de,es,zh",
         "cy,ha,ky,mg,so,sw,tg,zu,ga,ne,om,pa,rw,tt,wo,yo",
