@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -19,6 +19,8 @@ from unsay.auditing.runner import Audit
 from unsay.core import plugins, processes
 from unsay.core.errors import InputError
 from unsay.core.files import model_hash, remove, write_json
+from unsay.core.languages import language_name
+from unsay.core.progress import warn
 from unsay.core.queries import Query
 from unsay.data.table import Table
 from unsay.endpoint.client import read_address
@@ -88,6 +90,8 @@ class Pipeline:
 
             on_devices(job, settings, *self.probes.values())
         else:
+            if several:
+                warn("This run asks an endpoint or reads replies, so it uses one device.")
             job()
 
     def _run_models(self, last: Stage) -> None:
@@ -142,6 +146,16 @@ class Pipeline:
         counts = Counter(language for language, _ in facts)
         return SourceSelector.for_person(self.original, model, self.queries, run.settings, counts)
 
+    def _knows_any(self, language: str) -> bool:
+        """Whether the original knows a forget row that would train there, or there is none yet."""
+        from unsay.evaluation.evaluator import Evaluator
+        from unsay.training.data import permitted, seeded_sample
+
+        settings, rows = self.run.settings, permitted(self.queries, [language])
+        forget = seeded_sample([q for q in rows if q.role == "forget"], 64, settings.seed, "known")
+        evaluator = Evaluator(self.original(), FactIndex(rows, settings.seed), settings)
+        return not forget or any(cell.known for cell in evaluator.baseline(forget))
+
     def _prepare(self) -> None:
         if self.table:
             store_queries(self.run, self.table)
@@ -157,7 +171,9 @@ class Pipeline:
             run.require_trusted("selector")
             with run.stage("select") as result:
                 if self.trains:
-                    result |= self._source_selector().choose()
+                    result |= self._source_selector().choose_among_known(cache(self._knows_any))
+                    if struck := ", ".join(map(language_name, result.get("struck", ()))):
+                        run.note(f"Passed over as sources, since no fact is known there: {struck}.")
                     write_json(run.path / "selection.json", {"format": 1, **result})
                 else:
                     result |= {"sources": run.settings.source_list, "chosen_by": "the user"}

@@ -165,7 +165,9 @@ def test_an_answer_scored_with_its_prompt_has_its_plain_score(engine, examples, 
 
 def test_calibration_sees_a_gradient(engine, examples):
     with internals.trainable(engine, (0, 1)) as weights:
-        sketches, _ = Sketcher(engine, list(weights)).sketch(examples)
+        sketches, _ = Sketcher(engine, GradientProjector(engine, weights, examples)).sketch(
+            examples
+        )
     assert sketches.norm(dim=1).min() > 0
 
 

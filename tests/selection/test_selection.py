@@ -31,8 +31,16 @@ def groups(problem):
 def test_cover_takes_one_source_from_each_group_of_like_languages(sizes):
     problem = clustered(sizes, len(sizes))
     assert len(set(groups(problem))) == len(sizes)
-    expected = 0.9 + 0.1 * len(sizes) / sum(sizes)
+    from_other_groups, sources = 0.1 * (len(sizes) - 1), len(sizes) / sum(sizes)
+    expected = sources + (1 - sources) * (0.9 + from_other_groups) / (1.05 + from_other_groups)
     assert problem.coverage(cover.cover(problem)) == pytest.approx(expected)
+
+
+def test_unlike_sources_add_up_and_like_ones_do_not():
+    similarity = np.array([[1, 1, 0, 0.4], [1, 1, 0, 0.4], [0, 0, 1, 0.4], [0.4, 0.4, 0.4, 1]])
+    transfer = Transfer(list("abcd"), similarity, np.ones(4))
+    reached = [transfer.reached(sources)[3] for sources in ("a", "ab", "ac")]
+    assert reached == pytest.approx([0.4 / 1.05, 0.8 / 2.05, 0.8 / 1.05])
 
 
 def test_cover_ignores_languages_in_which_nothing_is_known():
@@ -57,7 +65,7 @@ def test_the_worst_language_objective_looks_after_an_outlier():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_exact_search_is_best_and_lazy_greedy_equals_plain_greedy(seed):
+def test_exact_search_is_best_and_the_curve_is_greedy(seed):
     random, names = np.random.default_rng(seed), list("abcdefghi")
     transfer = Transfer(names, random.random((9, 9)), random.random(9))
     problem = Problem(names, 3, lambda: transfer)
@@ -107,6 +115,22 @@ def test_calibration_is_cached_per_model_and_text(tmp_path, monkeypatch):
     assert len(loads) == 1
     selector(engine, "another", budget=2).choose()
     assert len(loads) == 2
+
+
+def test_no_source_is_spent_on_a_language_in_which_nothing_is_known():
+    def choose(knows, **settings):
+        settings = Settings(budget=2, **settings)
+        chooser = SourceSelector(lambda: tiny.engine("llama"), "tiny", CODES, CODES, settings)
+        return chooser.choose_among_known(knows)
+
+    first = choose(lambda code: True)
+    unknown, known = first["sources"]
+    second = choose(lambda code: code != unknown)
+    assert "struck" not in first and second["struck"] == [unknown]
+    assert len(second["sources"]) == 2 and unknown not in second["sources"]
+    assert choose(lambda code: code == known)["sources"] == [known]
+    assert unknown in choose(lambda code: code != unknown, require=unknown)["sources"]
+    assert choose(lambda code: False) == first
 
 
 def test_repair_goes_where_most_is_left():

@@ -92,6 +92,14 @@ class Engine:
         return f"{self.runner.device.type}, {'bf16' if self.runner.bf16 else 'fp32'}"
 
     @property
+    def device(self) -> torch.device:
+        return self.runner.device
+
+    @property
+    def compute_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.runner.bf16 else torch.float32
+
+    @property
     def is_sharded(self) -> bool:
         return self.runner.sharded
 

@@ -18,7 +18,7 @@ from unsay.core import progress
 from unsay.core.errors import UnsayError
 from unsay.core.files import cache_home, read_json, write_json
 from unsay.core.processes import main_only
-from unsay.core.queries import BLANK, Query
+from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.core.seeds import uniform
 from unsay.data.formats.parallel import read_parallel
 from unsay.data.synthetic.questions import benign_queries
@@ -30,11 +30,14 @@ from unsay.evaluation.index import FactIndex
 from unsay.selection.cover import Transfer
 from unsay.selection.sketch import Sketcher
 from unsay.settings import Settings
+from unsay.training.data import seeded_sample
+from unsay.training.projection import GradientProjector
 
 FACTS = 12
 LEAST_FACTS = 4
 _SHORTEST_SENTENCE = 40
-_FORMAT = 2
+_FORMAT = 3
+_PROTECTED, _PROTECTED_CANDIDATES = 64, 192
 _GROUPS_AT_ONCE = 4
 _LANGUAGES_AT_ONCE = 8
 _FAINT = 0.05
@@ -43,38 +46,54 @@ Rows = dict[str, list[Query]]
 
 
 def calibrated(
-    engine: Callable[[], Engine], model: str, rows: Rows, settings: Settings
+    engine: Callable[[], Engine],
+    model: str,
+    rows: Rows,
+    settings: Settings,
+    retain: Sequence[Query] = (),
 ) -> Transfer:
     """From the cache, which holds only numbers, where this model has met this text before.
 
-    `model` is the model's fingerprint.
+    `model` is the model's fingerprint. `retain` is the table's rows that training would protect.
     """
+    protected = _protected(rows, retain)
     text = {
         code: [(q.id, q.subject, *q.completion) for q in queries] for code, queries in rows.items()
     }
     options = settings.model_dump(
         include={"first_layer", "last_layer", "system_prompt", "precision"}
     )
-    key = hashlib.sha256(json.dumps([_FORMAT, model, text, options], sort_keys=True).encode())
+    inputs = [_FORMAT, model, text, protected, options]
+    key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())
     path = cache_home() / "calibration" / f"{key.hexdigest()[:32]}.json"
     with suppress(UnsayError, KeyError):
         stored = main_only(read_json)(path)  # Each machine has a cache of its own.
         return Transfer(
             stored["languages"], np.array(stored["similarity"]), np.array(stored["knowledge"])
         )
-    transfer = calibrate(engine(), rows, settings)
+    transfer = calibrate(engine(), rows, settings, protected)
     numbers = {"similarity": transfer.similarity.tolist(), "knowledge": transfer.knowledge.tolist()}
     with suppress(UnsayError):  # A cache that cannot be written only costs time.
         write_json(path, {"format": _FORMAT, "languages": transfer.languages, **numbers})
     return transfer
 
 
-def calibrate(engine: Engine, rows: Rows, settings: Settings) -> Transfer:
-    """How alike the gradients are that one fact has in two languages. No weight is updated."""
-    languages, sketches, knowledge = _measure(engine, rows, settings)
+def _protected(rows: Rows, retain: Sequence[Query]) -> list[PromptCompletion]:
+    """Rows of other facts than those calibrated on, whose gradients a projection would remove."""
+    facts = {query.id for queries in rows.values() for query in queries}
+    others = [query for query in retain if query.id not in facts]
+    if len(others) < _PROTECTED:
+        others += [query for query in benign_queries(rows) if query.id not in facts]
+    return [q.completion for q in seeded_sample(others, _PROTECTED_CANDIDATES, 0, "protected")]
+
+
+def calibrate(
+    engine: Engine, rows: Rows, settings: Settings, protected: Sequence[PromptCompletion] = ()
+) -> Transfer:
+    """How alike one fact's projected gradients are in two languages. No weight is updated."""
+    languages, sketches, knowledge = _measure(engine, rows, protected, settings)
     present = sketches.any(-1, keepdim=True)
-    # What a language's facts share is what gradient projection takes out of a real update, and it
-    # would make all languages look alike.
+    # What a language's facts still share would make all languages look alike.
     directions = normalize(sketches, dim=-1)
     directions = normalize(
         (directions - directions.sum(1, keepdim=True) / present.sum(1, keepdim=True)) * present,
@@ -93,7 +112,9 @@ def calibrate(engine: Engine, rows: Rows, settings: Settings) -> Transfer:
     )
 
 
-def _measure(engine: Engine, rows: Rows, settings: Settings) -> tuple[list[str], Tensor, Tensor]:
+def _measure(
+    engine: Engine, rows: Rows, protected: Sequence[PromptCompletion], settings: Settings
+) -> tuple[list[str], Tensor, Tensor]:
     """The languages scored, their gradients [languages, facts, size] and their knowledge."""
     queries = [query for language_rows in rows.values() for query in language_rows]
     examples = engine.encoder.examples([query.completion for query in queries])
@@ -104,11 +125,14 @@ def _measure(engine: Engine, rows: Rows, settings: Settings) -> tuple[list[str],
     # A causal model's rows share prefixes, and two languages' gradients must not meet there.
     size = _LANGUAGES_AT_ONCE if engine.masked else 1
     parts = []
+    # Training protects what the model knows.
+    kept = list(filter(None, engine.encoder.examples(protected)))
+    kept = [kept[at] for at in engine.score(kept).access.argsort(descending=True)[:_PROTECTED]]
     with (
         trainable(engine, (settings.first_layer, settings.last_layer)) as weights,
         progress.task("Calibrating COVER", len(languages)) as advance,
     ):
-        sketch = partial(_sketches, list(weights))
+        sketch = partial(_sketches, GradientProjector(engine, weights, kept))
         groups = [languages[start : start + size] for start in range(0, len(languages), size)]
         groups_at_once = _GROUPS_AT_ONCE * (engine.group.size if engine.group else 1)
         for start in range(0, len(groups), groups_at_once):
@@ -132,9 +156,9 @@ def _measure(engine: Engine, rows: Rows, settings: Settings) -> tuple[list[str],
 
 
 def _sketches(
-    names: list[str], engine: Engine, groups: Sequence[list[TokenizedExample]]
+    projector: GradientProjector, engine: Engine, groups: Sequence[list[TokenizedExample]]
 ) -> list[tuple[Tensor, Tensor]]:
-    sketcher = Sketcher(engine, names)
+    sketcher = Sketcher(engine, projector)
     return [sketcher.sketch(examples) for examples in groups]
 
 

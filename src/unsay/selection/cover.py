@@ -3,7 +3,6 @@
 The idea is from arXiv 2609.40286; the objective and the search are unsay's own.
 """
 
-import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,12 +11,14 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
 _EXACT_UP_TO = 50_000
 _RUNNERS_UP = 3
+# Two sources whose gradients are nearly the same would get large, opposite weights.
+_RIDGE = 0.05
 _CURVE_UP_TO = 8
 _PRICE_PER_LANGUAGE = 0.03
 _SOFTNESS = 0.02
@@ -42,9 +43,27 @@ class Transfer:
         return reach
 
     def reached(self, sources: Sequence[str]) -> Floats:
-        """Each language as far as its best source reaches it, so like sources add little."""
-        rows = self.reach[[self.languages.index(code) for code in sources]]
-        return np.asarray(rows.max(0, initial=0))
+        """How far each language is predicted to fall when the sources fall in full."""
+        return np.asarray(self.reached_by([self.indices(sources)])[0])
+
+    def indices(self, codes: Sequence[str]) -> list[int]:
+        return [self.languages.index(code) for code in codes]
+
+    def reached_by(self, sets: ArrayLike) -> Floats:
+        """[sets, targets], for [sets, sources] of indices.
+
+        Training drives every source to its target, so the update is the mixture of their gradients
+        that moves each alike. Like sources share one weight, and unlike ones add up.
+        """
+        members = np.asarray(sets, dtype=int)
+        among = self.reach[members[:, None, :], members[:, :, None]]
+        among += _RIDGE * np.eye(members.shape[1])
+        weights = np.linalg.solve(among, np.ones((*members.shape, 1)))
+        reached = np.zeros((len(members), len(self.languages)))
+        for column in range(members.shape[1]):
+            reached += weights[:, column] * self.reach[members[:, column]]
+        np.put_along_axis(reached, members, 1, axis=1)
+        return reached.clip(0, 1)
 
 
 @dataclass(frozen=True)
@@ -98,7 +117,7 @@ class Problem:
         )
 
     def value(self, reached: Floats) -> Floats:
-        """The objective, for [sets, targets]. Both kinds have diminishing returns."""
+        """The objective, for [sets, targets]."""
         if self.objective == "mean":
             return np.asarray(reached @ self.language_shares)
         counted = self.language_shares >= _CAN_LEAK * self.language_shares.max()
@@ -111,23 +130,20 @@ def cover(problem: Problem) -> list[str]:
 
 
 def ranked_sets(problem: Problem) -> list[list[str]]:
-    """The best sets, best first: by exact search where that is small, else one by lazy greedy."""
+    """The best sets, best first: by exact search where that is small, else one by greedy search."""
     transfer, required = problem.estimate(), list(problem.required)
     pool = [c for c in problem.candidates if c not in required and c in transfer.languages]
     most = len(problem.filled(sorted(pool, key=lambda code: problem.cost([code])))) - len(required)
     sizes = range(most, 0, -1) if problem.costs else [most]
     if not most or sum(math.comb(len(pool), size) for size in sizes) > _EXACT_UP_TO:
         return [_greedy(problem, pool)]
-    reach = transfer.reach[[transfer.languages.index(code) for code in pool]]
+    indices = np.array(transfer.indices(pool))
     costs = np.array([problem.cost([code]) for code in pool])
     scored: list[tuple[float, list[str]]] = []
     for size in sizes:
         sets = np.array(list(combinations(range(len(pool)), size)))
         sets = sets[costs[sets].sum(1) <= problem.budget - problem.cost(required) + 1e-9]
-        reached = _start(problem)[None]
-        for column in sets.T:
-            reached = np.maximum(reached, reach[column])
-        values = problem.value(reached)
+        values = _values(problem, required, indices[sets])
         best = np.argsort(-values, kind="stable")[: 1 + _RUNNERS_UP]
         scored += [
             (values[rank], required + [pool[index] for index in sets[rank]]) for rank in best
@@ -135,27 +151,21 @@ def ranked_sets(problem: Problem) -> list[list[str]]:
     return [sources for _, sources in sorted(scored, key=lambda pair: -pair[0])[: 1 + _RUNNERS_UP]]
 
 
-def _start(problem: Problem) -> Floats:
+def _values(problem: Problem, chosen: Sequence[str], added: NDArray[np.int_]) -> Floats:
+    """The objective for the chosen languages with each row of `added`, which holds indices."""
     transfer = problem.estimate()
-    return transfer.reached([code for code in problem.required if code in transfer.languages])
+    start = transfer.indices([code for code in chosen if code in transfer.languages])
+    sets = np.hstack([np.tile(np.array(start, dtype=int), (len(added), 1)), added])
+    return problem.value(transfer.reached_by(sets))
 
 
 def _greedy(problem: Problem, pool: Sequence[str]) -> list[str]:
-    """By gain per cost. Gains only shrink, so a stale one is a bound and most need no update."""
-    transfer, chosen, reached = problem.estimate(), list(problem.required), _start(problem)
-    rows = dict(zip(transfer.languages, transfer.reach, strict=True))
-    waiting = [(-math.inf, index, -1) for index in range(len(pool))]
-    while waiting:
-        _, index, seen_at = heapq.heappop(waiting)
-        code = pool[index]
-        if not problem.affords([*chosen, code]):
-            continue
-        wider = np.maximum(reached, rows[code])
-        if seen_at == len(chosen):
-            chosen, reached = [*chosen, code], wider
-        else:
-            gain = float(problem.value(wider) - problem.value(reached)) / problem.cost([code])
-            heapq.heappush(waiting, (-gain, index, len(chosen)))
+    """By gain per cost."""
+    transfer, chosen = problem.estimate(), list(problem.required)
+    while rest := [c for c in pool if c not in chosen and problem.affords([*chosen, c])]:
+        present = _values(problem, chosen, np.empty((1, 0), dtype=int))
+        gains = _values(problem, chosen, np.array(transfer.indices(rest))[:, None]) - present
+        chosen.append(rest[np.argmax(gains / [problem.cost([code]) for code in rest])])
     return chosen
 
 

@@ -22,6 +22,8 @@ from unsay.settings.selection import DEFAULT_BUDGET
 from unsay.training.sweep import single_source_transfer
 
 _MOST_CALIBRATED = 6
+# A model that knows nothing in so many of the best languages gives no hint where to train.
+_MOST_STRUCK = 24
 
 
 def selector_for(settings: Settings) -> Selector:
@@ -87,8 +89,7 @@ class SourceSelector:
         languages = list(dict.fromkeys([*named, *served, *answered[:_MOST_CALIBRATED]]))
         candidates = [code for code in languages if code in selector.candidates]
         if isinstance(settings.budget, int):
-            affordable = min(settings.budget, len(settings.eligible(candidates)))
-            settings = settings.model_copy(update={"budget": max(1, affordable)})
+            settings = _within(settings, candidates)
         elif not named and settings.selector == "cover":
             required = served if len(served) <= DEFAULT_BUDGET else spoken
             settings = settings.model_copy(update={"require": ",".join(required) or None})
@@ -107,7 +108,7 @@ class SourceSelector:
     def transfer(self) -> Transfer:
         if not self._calibration[1]:
             raise _too_few(0)
-        return calibrated(self.engine, self.model, self._calibration[1], self.settings)
+        return calibrated(self.engine, self.model, self._calibration[1], self.settings, self.retain)
 
     def problem(self, budget: int) -> Problem:
         settings = self.settings
@@ -124,6 +125,27 @@ class SourceSelector:
                 self.engine(), self._calibration[1], code, settings
             ),
         )
+
+    def choose_among_known(self, knows: Callable[[str], bool]) -> dict[str, Any]:
+        """As `choose`, but COVER is not offered a language in which no forget fact is known.
+
+        Such a source gives no gradient. `knows` is asked about few languages, and the selector
+        learns nothing else of the facts. The result has those `struck`, if any.
+        """
+        selection, struck = self.choose(), list[str]()
+        first, settings = selection, self.settings
+        while first["chosen_by"] == "COVER":
+            optional = (code for code in selection["sources"] if code not in settings.required_list)
+            if not (unknown := [code for code in optional if not knows(code)]):
+                break
+            struck += unknown
+            candidates = [code for code in self.candidates if code not in struck]
+            if len(struck) > _MOST_STRUCK or not settings.eligible(candidates):
+                return first
+            narrowed = replace(self, candidates=candidates, settings=_within(settings, candidates))
+            vars(narrowed).update(_calibration=self._calibration, transfer=self.transfer)
+            selection = narrowed.choose()
+        return selection | ({"struck": struck} if struck else {})
 
     def choose(self) -> dict[str, Any]:
         """The `sources`, and what they were `chosen_by`.
@@ -195,6 +217,14 @@ class SourceSelector:
         return cover.cover(
             Problem(pool, most, lambda: residual, weights=self.settings.weight_values)
         )
+
+
+def _within(settings: Settings, candidates: Sequence[str]) -> Settings:
+    """With a budget that these candidates can fill."""
+    if not isinstance(settings.budget, int):
+        return settings
+    affordable = min(settings.budget, len(settings.eligible(candidates)))
+    return settings.model_copy(update={"budget": max(1, affordable)})
 
 
 def _checked(sources: Any, problem: Problem, name: str) -> list[str]:

@@ -11,21 +11,22 @@ from unsay.engine.engine import Engine
 from unsay.engine.internals import observing, token_owners
 from unsay.engine.prompts import TokenizedExample
 from unsay.losses.forget import log_odds
+from unsay.training.projection import GradientProjector
 
 _SIZE = 2**15
 
 
 class Sketcher:
-    """Sketches the gradients of the named matrices.
+    """Sketches the gradients of a projector's matrices, as far as its projection leaves them.
 
     A matrix's gradient is a sum over tokens of (output gradient) x (input). Projecting both
     factors keeps inner products, and never builds the gradient itself.
     """
 
-    def __init__(self, engine: Engine, names: Sequence[str]) -> None:
-        self.engine = engine
-        self.numbers = {name: number for number, name in enumerate(names)}
-        self.side = max(8, math.isqrt(_SIZE // len(names)))
+    def __init__(self, engine: Engine, projector: GradientProjector) -> None:
+        self.engine, self.projector, self.names = engine, projector, list(projector.weights)
+        self.numbers = {name: number for number, name in enumerate(self.names)}
+        self.side = max(8, math.isqrt(_SIZE // len(self.names)))
         self._projections: dict[tuple[int, str], Tensor] = {}
 
     def sketch(self, examples: Sequence[TokenizedExample]) -> tuple[Tensor, Tensor]:
@@ -56,6 +57,9 @@ class Sketcher:
         if (number, kind) not in self._projections:
             shape = (vectors.shape[-1], self.side)
             drawn = stream(0, "sketch", number, kind).standard_normal(shape)
-            self._projections[number, kind] = torch.from_numpy(drawn).float().to(vectors.device)
+            columns = torch.from_numpy(drawn).float().to(vectors.device)
+            self._projections[number, kind] = self.projector.half_projected(
+                self.names[number], columns, inputs=kind == "input"
+            )
         flat = vectors.detach().flatten(0, -2).float()
         return (flat @ self._projections[number, kind]).float().cpu()

@@ -135,7 +135,8 @@ class SourceComparison:
         cells, is_uniform = self.cells, trials is draws
         is_drawn = is_uniform or len({_sources_label(trial) for trial in trials}) > 1
         row: Row = {"sources": f"{len(trials)} draws" if is_drawn else _sources_label(trials[0])}
-        for level, name in _LEVELS.items():
+        levels = {level: name for level, name in _LEVELS.items() if level in trials[0]}
+        for level, name in levels.items():
             row[f"held out at {name}"] = held_out = cells.held_out(trials, level)
             row[f"gain at {name}"] = None if is_uniform else cells.gain(trials, draws, level)
             row[f"retained at {name}"] = fmean(trial[level]["retained"] for trial in trials)
@@ -147,7 +148,7 @@ class SourceComparison:
                 drawn = (cells.residual(draw, level) or 0 for draw in draws)
                 row["draws beaten"] = held_out and sum(held_out.value < value for value in drawn)
         row["retained before scaling"] = fmean(trial["retained at the target"] for trial in trials)
-        row["unmatched"] = sum(not trial[level]["matched"] for trial in trials for level in _LEVELS)
+        row["unmatched"] = sum(not trial[level]["matched"] for trial in trials for level in levels)
         return row
 
     def _coverage_row(self, problem: Problem, trial: MatchedTrial) -> Row:

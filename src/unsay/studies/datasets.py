@@ -198,7 +198,7 @@ _CONFIGS = {
     "medium": {
         _SYNTHETIC: DatasetConfig(Matching(200, 200), steps=900),
         _INVENTED: DatasetConfig(Matching(200, 64), _QUICK, 640),
-        _PRETRAINED: DatasetConfig(Matching(200, 80), _QUICK | {"method": DEFAULT_METHOD}),
+        _PRETRAINED: DatasetConfig(Matching(200, 80, None), _QUICK | {"method": DEFAULT_METHOD}),
     },
     "paper": dict.fromkeys(
         (_SYNTHETIC, _INVENTED, _PRETRAINED), DatasetConfig(Matching(4000, 2000))

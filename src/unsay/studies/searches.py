@@ -158,6 +158,10 @@ class Matching:
     retained_level: float | None = 0.9
     """None leaves that reading out."""
 
+    def __str__(self) -> str:
+        levels = {"source residual": self.source_level, "retained": self.retained_level}
+        return " and ".join(f"{name} access {at}" for name, at in levels.items() if at is not None)
+
 
 @dataclass(frozen=True)
 class MatchedUtility(Search[MatchedTrial]):

@@ -9,7 +9,7 @@ no retain row reaches is protected too. On the inner side each has its own.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -31,18 +31,25 @@ OUTPUT_GRAD_RANK = 64
 class _Subspace:
     """The main directions of some vectors [count, width], each damped by how strong it is."""
 
-    def __init__(self, vectors: Tensor, rank: int, device: torch.device) -> None:
+    def __init__(
+        self, vectors: Tensor, rank: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
         rank = max(1, min(rank, len(vectors), vectors.shape[1] // 2))
         # MPS has no double precision.
         energy, directions = _main_directions(
             vectors.to(device if device.type == "cuda" else "cpu"), rank
         )
         self.damping = (energy / (energy + energy[-1] + 1e-6 * energy[0] + 1e-30)).to(device)
-        self.directions = directions.to(device)
+        self.directions = directions.to(device, dtype).contiguous()
 
     def part_of(self, rows: Tensor) -> Tensor:
         """Times the directions' transpose, this is what the rows have in the subspace."""
-        return matmul(rows, self.directions).mul_(self.damping)
+        return matmul(rows.to(self.directions), self.directions).mul_(self.damping)
+
+    def half_removed(self, columns: Tensor) -> Tensor:
+        """Done twice, this takes out as much as a projection does."""
+        directions, removed = self.directions.float(), 1 - (1 - self.damping).sqrt()
+        return columns - directions @ (removed[:, None] * (directions.T @ columns))
 
 
 def _main_directions(vectors: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -107,13 +114,18 @@ def _observe(
 
 
 def _expert_subspaces(
-    vectors: dict[int, list[Tensor]], count: int, rank: int, device: torch.device, *, shared: bool
+    vectors: dict[int, list[Tensor]],
+    count: int,
+    rank: int,
+    build: Callable[[Tensor, int], _Subspace],
+    *,
+    shared: bool,
 ) -> list[_Subspace | None]:
     if shared and vectors:
         pooled = torch.cat([part for parts in vectors.values() for part in parts])
-        return [_Subspace(pooled, rank, device)] * count
+        return [build(pooled, rank)] * count
     return [
-        _Subspace(torch.cat(vectors[expert]), rank, device) if expert in vectors else None
+        build(torch.cat(vectors[expert]), rank) if expert in vectors else None
         for expert in range(count)
     ]
 
@@ -141,6 +153,8 @@ class GradientProjector:
     ) -> None:
         self._input_rank, self._output_rank = ranks
         self.weights = weights
+        # A gradient that was computed in bf16 is no more exact than that.
+        self._subspace = partial(_Subspace, device=engine.device, dtype=engine.compute_dtype)
         self._experts = internals.expert_weights(engine, weights)
         self._transposed = internals.linear_weights(
             engine, (name for name in weights if name not in self._experts)
@@ -154,11 +168,11 @@ class GradientProjector:
             if name in self._experts:
                 self._subspaces[name] = self._expert_sides(name, inputs.pop(name), grads.pop(name))
                 continue
-            vectors, device = torch.cat(inputs.pop(name)[0]), weights[name].device
+            vectors = torch.cat(inputs.pop(name)[0])
             # Neighbours, such as the two halves of a gated block, often read the same input.
             if not vectors.equal(previous):
-                previous, input_space = vectors, _Subspace(vectors, self._input_rank, device)
-            output_space = _Subspace(torch.cat(grads.pop(name)[0]), self._output_rank, device)
+                previous, input_space = vectors, self._subspace(vectors, self._input_rank)
+            output_space = self._subspace(torch.cat(grads.pop(name)[0]), self._output_rank)
             self._subspaces[name] = [(input_space, output_space)]
         self.notes: list[str] = []
         unseen = weights.keys() - self._subspaces.keys() - self._transposed.keys()
@@ -175,10 +189,19 @@ class GradientProjector:
     ) -> list[_Sides]:
         stack, weight = self._experts[name], self.weights[name]
         (reads, writes), count, last = stack.sides, len(stack.matrices(weight)), stack.is_last
-        build = partial(_expert_subspaces, count=count, device=weight.device)
+        build = partial(_expert_subspaces, count=count, build=self._subspace)
         columns = build(inputs if reads else {}, rank=self._input_rank, shared=not last)
         rows = build(grads if writes else {}, rank=self._output_rank, shared=last)
         return list(zip(columns, rows, strict=True))
+
+    def half_projected(self, name: str, columns: Tensor, *, inputs: bool) -> Tensor:
+        """Vectors [width, count] of a matrix's inputs or output gradients, under the square root.
+
+        The inner product of two gradients so treated is that of one with the other's projection.
+        """
+        sides = None if name in self._experts else self._subspaces.get(name)
+        subspace = sides[0][not inputs] if sides else None
+        return subspace.half_removed(columns) if subspace else columns
 
     @torch.no_grad()
     def project(self) -> tuple[float, float]:

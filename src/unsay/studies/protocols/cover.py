@@ -31,8 +31,7 @@ def run(study: Study) -> Result:
             labels = {"model": Path(model).name, "forget set": number}
             SourceComparison(study, search, size).run(labels)
         study.notes.append(
-            f"{note} The levels are a source residual access of {search.matching.source_level} "
-            f"and a retained access of {search.matching.retained_level}. Training seeds: "
+            f"{note} They are read at {search.matching}. Training seeds: "
             f"{', '.join(map(str, size.seeds))}."
         )
         release_model()

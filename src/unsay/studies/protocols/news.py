@@ -77,7 +77,7 @@ SIZES = {
         "en,fr,id,ru",
         "cy,ha,ky,mg,so,sw,tg,zu",
         {"forget": 16, "retain": 13, "holdout": 5},
-        Matching(240, 60),
+        Matching(240, 60, None),
         SourceConfig(informed_draws=4),
         {"batch_size": 12, "step_size": 6.0, "max_steps": 12},
         excerpts=True,
@@ -231,6 +231,5 @@ def _note(size: _Size) -> str:
     return (
         f"Documents: {roles}. {extent if size.excerpts else 'Each is used whole.'} "
         f"High-resource languages: {high}. Low-resource: {low}. Trials use "
-        f"{changed or 'the default settings'}, and are read at source residual access "
-        f"{size.matching.source_level} and at retained access {size.matching.retained_level}."
+        f"{changed or 'the default settings'}, and are read at {size.matching}."
     )
