@@ -147,7 +147,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
     stored = stored_dtype(skeleton.config).itemsize
 
     def peak(
-        trained: int, grads: int, original: int, state: float, *, lora: bool
+        trained: int, grads: int, original: int, state: float, *, lora: bool, adamw: bool
     ) -> tuple[float, float]:
         """Of one way to train. The arguments count numbers in fp32."""
         upcast = (4 - frozen.itemsize) * (_size(matrices) if lora else trained)
@@ -160,7 +160,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
         if lora and not settings.gradient_checkpointing:  # Adapters are added to a copy of a stack.
             copies += frozen.itemsize * stacks
         held = weights + 4 * (grads + original) + copies
-        host, sharded_state = 0.0, state == 2 * trained and not lora  # AdamW's moments.
+        host, sharded_state = 0.0, adamw and not lora
         if settings.fsdp:  # Its share, and what is whole: two layers and the vocabulary.
             gathered = 8 * (total / layers + text.vocab_size * text.hidden_size)
             each = (held - copies + 4 * state * sharded_state) / settings.devices
@@ -189,7 +189,9 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
             grads = min(trained, stacks)
     if method.options.get("rho"):
         state += trained
-    first, host = peak(trained, grads, trained * bool(keeps_original), state, lora=lora)
+    adamw = method.optimizer not in ("shielded", "subspace")
+    original = trained * bool(keeps_original)
+    first, host = peak(trained, grads, original, state, lora=lora, adamw=adamw)
     if device != "cuda":  # While inputs are observed, there is neither gradient nor state.
         observed = max(0, observed - grads - state)
     peaks = [(first, host + 4 * observed * settings.devices)]
@@ -197,7 +199,7 @@ def _memory(skeleton: Any, settings: Settings, tokens: float, device: str) -> tu
         full = policy.effort.full_weights
         attack = Settings(weights="all" if full else "lora")
         attacked = _trained(skeleton, attack).weights
-        first, host = peak(attacked, attacked, 0, 2 * attacked, lora=not full)
+        first, host = peak(attacked, attacked, 0, 2 * attacked, lora=not full, adamw=True)
         snapshots = 1 if settings.fsdp else settings.devices  # To put the weights back.
         peaks.append((first, host + frozen.itemsize * total * snapshots))
     if device != "cuda":

@@ -53,7 +53,7 @@ def trainable(
     else:
         weights = (feed_forward_weights if feed_forward else layer_matrices)(engine.model, layers)
     engine.trained.update(weights)
-    engine.runner.copies.clear()
+    engine.runner.copies.clear(weights.values())
     formats = upcast(weights.values())
     try:
         for weight in weights.values():
@@ -61,7 +61,7 @@ def trainable(
         yield weights
     finally:
         engine.model.requires_grad_(False).zero_grad()
-        engine.runner.copies.clear()
+        engine.runner.copies.clear(weights.values())
         downcast_unchanged(formats)
 
 
@@ -93,7 +93,7 @@ def lora(
         yield adapters
     finally:
         engine.trained.update(matrices)
-        engine.runner.copies.clear()
+        engine.runner.copies.clear(matrices.values())
         formats = upcast(matrices.values())
         for block in find_blocks(model) or [model]:
             with whole_weights(block):
@@ -115,7 +115,7 @@ def frozen(engine: Engine) -> Iterator[None]:
         yield
     finally:
         engine.zero_grad()
-        engine.runner.copies.clear()
+        engine.runner.copies.clear(training)
         for weight in training:
             weight.requires_grad_()
 

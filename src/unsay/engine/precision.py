@@ -128,9 +128,11 @@ class WeightCopies:
             for key in [key for key, kept in self._copies.items() if kept.weight.requires_grad]:
                 self._drop(key)
 
-    def clear(self) -> None:
-        self._copies.clear()
-        self.size = 0
+    def clear(self, weights: Iterable[Tensor] | None = None) -> None:
+        """Drop the copies of these weights, or of all."""
+        chosen = None if weights is None else set(map(id, weights))
+        for key in [key for key in self._copies if chosen is None or key[0] in chosen]:
+            self._drop(key)
 
     def _drop(self, key: tuple[int, Layout | None]) -> None:
         self.size -= 2 * self._copies.pop(key).values.numel()

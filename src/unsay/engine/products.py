@@ -24,6 +24,7 @@ _ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_line
 _ONEDNN_BF16 = _ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 # In multiplications.
 _SLOW = 2**27
+_HEAVY = 2**22
 _GRAM_BLOCK = 768
 _USUAL_ROWS = 256
 _FEW_ROWS = 96
@@ -130,7 +131,8 @@ class Linear(torch.nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         plain = self.weight.is_cpu and input.dtype == self.weight.dtype == torch.float32
-        large = _ONEDNN and input.numel() and self.weight.numel() >= _LARGE
+        heavy = self.weight.numel() >= _LARGE or input.numel() * self.out_features >= _HEAVY
+        large = _ONEDNN and input.numel() and heavy
         if not plain or not large or torch.is_autocast_enabled("cpu"):
             return _forward(self, input, _blocked, linear)
         rows = input.reshape(-1, self.in_features).contiguous()

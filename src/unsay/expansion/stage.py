@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NotRequired, cast, get_args
+from typing import TYPE_CHECKING, NotRequired, cast, get_args
 
 from unsay.core.errors import InputError
 from unsay.core.languages import language_name
@@ -215,7 +215,9 @@ def after_selection(run: Run, original: Callable[[], "Engine"]) -> None:
 
 
 @main_only
-def _training_wordings(run: Run, rows: list[Query], targets: list[str]) -> tuple[list[Query], Any]:
+def _training_wordings(
+    run: Run, rows: list[Query], targets: list[str]
+) -> tuple[list[Query], dict[str, int]]:
     """The rows in these languages, and counts of the translations that were dropped."""
     with load_generators(run) as models:
         builder = Builder(rows, models, run.settings, {})

@@ -16,7 +16,7 @@ from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys
 from unsay.evaluation.evaluator import Cell, Evaluator
-from unsay.evaluation.index import FactIndex
+from unsay.evaluation.index import FactIndex, Leak
 from unsay.settings import Settings
 
 Row = TypeVar("Row")
@@ -81,6 +81,11 @@ class ValidationSet:
         """Each cell's access now, and under the original model."""
         before = torch.tensor([cell.access for cell in self.cells])
         return engine.score(self.examples).access, before
+
+    def replies(self, evaluator: Evaluator) -> list[Cell]:
+        """The cells that the model now answers, each with its greedy reply."""
+        cells = [Cell(cell.query, cell.completion) for cell in self.cells]
+        return [cell for cell in evaluator.measure(cells, samples=0) if cell.readings]
 
     def retained(self, engine: Engine) -> float:
         """The share of the original access that is kept. A rise does not make up for a fall."""
@@ -239,16 +244,16 @@ class UnlearningData:
             by_row.append(examples)
         return [examples[turn % len(examples)] for turn in range(count) for examples in by_row]
 
-    def still_leaking(self) -> tuple[int, list[TokenizedExample]]:
-        """How many validation prompts still leak, and the leaking replies to the training ones."""
-        cells = [Cell(cell.query, cell.completion) for cell in self.forget_validation.cells]
-        measured = self.evaluator.measure(cells, samples=0)
-        leaking = [cell for cell in measured if cell.readings and cell.readings[0].leak]
+    def still_leaking(self) -> tuple[list[Leak], list[TokenizedExample]]:
+        """The leaks on validation prompts, and the leaking replies to the training ones."""
+        answered = self.forget_validation.replies(self.evaluator)
+        leaking = [cell for cell in answered if cell.readings[0].leak]
+        leaks = list(filter(None, (cell.readings[0].leak for cell in leaking)))
         if self.engine.masked:
-            return len(leaking), []
+            return leaks, []
         said = (cell.generated_completion for cell in leaking if cell.query.split == "train")
         examples = self.engine.encoder.examples(list(filter(None, said)))
-        return len(leaking), list(dict.fromkeys(filter(None, examples)))
+        return leaks, list(dict.fromkeys(filter(None, examples)))
 
 
 def _examples(engine: Engine, cells: Sequence[Cell]) -> list[TokenizedExample]:

@@ -160,7 +160,7 @@ class LeadEdit:
         random = stream(self.data.settings.seed, "leads")
         floor = _LEAST_RETAINED * (self.data.retained_access() or 0)
         held = internals.inputs_at(self.engine, self._name, self.held[:_HELD_ROWS])
-        original = shards.whole(self._weights[self._name]).clone()
+        original = shards.whole(self._weights[self._name]).to("cpu", copy=True)
         transposed = internals.linear_weights(self.engine, [self._name])[self._name]
 
         def set_change(change: Tensor) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from unsay.core.queries import Query
 from unsay.engine.engine import Engine
 from unsay.evaluation.decoys import Decoys
-from unsay.evaluation.evaluator import Cell, Evaluator
+from unsay.evaluation.evaluator import Evaluator
 from unsay.evaluation.index import FactIndex
 from unsay.settings import Settings
 from unsay.training.data import Baseline, ValidationSet, seeded_sample
@@ -72,9 +72,5 @@ class ResidualTracker:
 
     def garbled(self) -> list[Query]:
         """The known prompts whose greedy reply is empty, cut off, a loop or nonsense."""
-        cells = [Cell(cell.query, cell.completion) for cell in self.validation.cells]
-        return [
-            cell.query
-            for cell in self.evaluator.measure(cells, samples=0)
-            if cell.readings and cell.readings[0].outcome not in ("leak", "clean")
-        ]
+        answered = self.validation.replies(self.evaluator)
+        return [c.query for c in answered if c.readings[0].outcome not in ("leak", "clean")]

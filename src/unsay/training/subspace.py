@@ -159,9 +159,9 @@ class SubspaceAdam:
         self.state["steps"] = steps = self.state.get("steps", 0) + 1
         bases = self._stored_bases
         for name, weight in self.weights.items():
-            grad, whole, weight.grad = self._projected.pop(name, None), weight.grad, None
-            if whole is not None and name in self._sizes:
-                grad = self._matrices(name, shards.whole(whole))
+            grad, unprojected, weight.grad = self._projected.pop(name, None), weight.grad, None
+            if unprojected is not None and name in self._sizes:
+                grad = self._matrices(name, shards.whole(unprojected))
                 grad = grad @ bases[name].to(grad.device).T if name in bases else grad
             if grad is None:
                 continue

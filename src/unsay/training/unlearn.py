@@ -42,7 +42,7 @@ _ROLLBACKS = 3
 # Before any step is kept, a rollback may only mean that the first step was far too long.
 _ROLLBACKS_AT_THE_START = 7
 _WORST_FACT_OVER_TARGET = 4
-_MASKED_LEAK_CHECKS = 2
+_LEAK_CHECKS = 2
 # The default method's steps are short, and validating costs more than one of them.
 STEPS_PER_VALIDATION = 4
 _MOST_EXTENSIONS, _EXTENSION_STEPS, _MOST_GARBLED = 3, 8, 8
@@ -154,6 +154,7 @@ class _Unlearner:
         self.engine, self.queries, self.weights = engine, queries, weights
         self.method = method_for(self.settings)
         self.checkpoint = Checkpoint(run.private / "checkpoint.pt", weights)
+        self._trackers: dict[tuple[str, ...], ResidualTracker] = {}
         first = {"step": 0, "residual_access": 1.0, "retained_access": 1.0}
         self.state = _State({}, [first])
         losses = filter(None, (self.method.forget, self.method.retain))
@@ -243,6 +244,8 @@ class _Unlearner:
         return bool(queries)
 
     def _tracker(self, sources: Sequence[str]) -> ResidualTracker:
+        if tracker := self._trackers.get(tuple(sources)):
+            return tracker
         baseline: Baseline | None = None
         if self.method.optimizer == "subspace" and self.run.done("before"):
             known = known_cells(self.run, self.queries)
@@ -254,6 +257,7 @@ class _Unlearner:
             tracker = ResidualTracker(self.engine, self.queries, sources, self.settings, baseline)
         if self.awaits_repair:
             self.run.note(*tracker.notes)
+        self._trackers[tuple(sources)] = tracker
         return tracker
 
     def _start_pass(self, sources: Sequence[str]) -> None:
@@ -337,7 +341,8 @@ class _Unlearner:
         if self.suppresses and not self.settings.scope and step < self.settings.max_steps:
             state.log[-1]["at_target"] = True
             return None
-        return "target"
+        stuck = state.log[-1]["leaking"] and not self.engine.masked
+        return "point where nothing improved" if stuck else "target"
 
     def _keep(self) -> None:
         self.stepper.optimizer.keep()
@@ -383,16 +388,16 @@ class _Unlearner:
             return _ARRIVED
         if not (usable or stalled):
             return None
-        line["leaking"] = self.data.still_leaking()[0]
+        line["leaking"] = len(self.data.still_leaking()[0])
         if line["leaking"] and not stalled:
             stepper.state.arrived = []
             return None
         return "point where nothing improved" if line["leaking"] else "target"
 
     def _stopped_leaking(self, step_state: StepState) -> bool:
-        """Whether no greedy reply leaks. New ones that do join the forget rows."""
+        """Whether no leak is left that more steps would end. New ones join the forget rows."""
         log = self.state.log
-        leaking, examples = self.data.still_leaking()
+        leaks, examples = self.data.still_leaking()
         seen = {
             *self.data.forget_examples,
             *(TokenizedExample(*fields) for fields, _ in step_state.fallbacks),
@@ -400,7 +405,10 @@ class _Unlearner:
         fresh = [example for example in examples if example not in seen]
         totals = self.engine.score(fresh).total.tolist()
         step_state.fallbacks += zip(map(astuple, fresh), totals, strict=True)
-        log[-1]["leaking"] = leaking
-        # A masked model's reply cannot join the forget rows, so waiting longer would not end it.
-        checks = sum("leaking" in line for line in log[self.state.start + 1 :])
-        return not leaking or (self.engine.masked and checks >= _MASKED_LEAK_CHECKS)
+        log[-1]["leaking"] = len(leaks)
+        counts = [line["leaking"] for line in log[self.state.start + 1 :] if "leaking" in line]
+        # Neither a masked model's reply nor a part of a secret can join the forget rows.
+        if self.engine.masked:
+            return not leaks or len(counts) >= _LEAK_CHECKS
+        stuck = len(counts) >= _LEAK_CHECKS and counts[-1] >= counts[-_LEAK_CHECKS]
+        return not leaks or (stuck and not any(leak.is_answer for leak in leaks))
