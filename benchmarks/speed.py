@@ -44,6 +44,7 @@ from unsay.training.unlearn import STEPS_PER_VALIDATION
 
 FACTS = Path(__file__).parent.parent / "examples" / "capitals.csv"
 BETA = 0.1
+DECOYS = 31
 
 
 @contextmanager
@@ -235,15 +236,17 @@ class Races:
         return f"{versus(plain, ours)}, with {len(forget)} forget and {len(retain)} other rows"
 
     def scoring(self) -> str:
-        """Each part of a secret and its 31 decoys, after the fact's prompt."""
+        """Each part of a secret that has 31 decoys, and those, after the fact's prompt."""
         from lm_eval.models.huggingface import HFLM
 
         decoys = Decoys(self.queries, 0, "audit")
         facts = list({query.id: query for query in self.forget}.values())
+        lineups = (lineup for q in facts for lineup in decoys.lineups(q, q.completion, 1))
+        full = [lineup for lineup in lineups if len(lineup.part.candidates) == 1 + DECOYS]
+        assert full, f"no fact of {self.options.facts} has {DECOYS} decoys"
         examples = self.examples([
             lineup.contexts[0]._replace(secret=candidate)
-            for query in facts[: self.options.facts_scored]
-            for lineup in decoys.lineups(query, query.completion, 1)
+            for lineup in full[: self.options.facts_scored]
             for candidate in lineup.part.candidates
         ])  # fmt: skip
         requests = [
