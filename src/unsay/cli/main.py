@@ -4,16 +4,18 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from cyclopts import CycloptsError
 from pydantic import ValidationError
 
 from unsay.cli import commands, console, listings, research, shipping  # noqa: F401 - adds commands
-from unsay.cli.allocator import avoid_page_faults
 from unsay.cli.app import app
 from unsay.core.errors import InputError, UnsayError, first_line
 from unsay.core.processes import is_launched
 from unsay.settings import describe
+
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
@@ -38,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    avoid_page_faults()
+    if _HUGE_PAGES.exists():
+        # PyTorch reads it once. Page faults on fresh logits otherwise cost more than their softmax.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         if is_launched():
             from unsay.engine.distributed.runtime import join_launcher
