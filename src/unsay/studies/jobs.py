@@ -1,10 +1,12 @@
 """A study's jobs: each stored as it ends, so none is done twice, and shared among workers."""
 
+import ctypes
 import gc
 import hashlib
 import json
 import multiprocessing
 import os
+import platform
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -85,4 +87,6 @@ def _run_and_store(path: Path, job: Job) -> Path:
     finally:
         progress.display.reset(token)
         gc.collect()  # A trial's copies of the weights must not wait for the next collection.
+        if platform.libc_ver()[0] == "glibc":  # Its heap fragments, and would grow with each trial.
+            ctypes.CDLL(None).malloc_trim(0)
     return path
