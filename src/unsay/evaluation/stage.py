@@ -79,12 +79,10 @@ def measure_after(run: Run, evaluator: BaseEvaluator, queries: Sequence[Query]) 
         asked = zip(numbers, cells, strict=True)
         forget = {n: cell for n, cell in asked if n in ranked and cell.query.role == "forget"}
         evaluator.rank(list(forget.values()))
-        # Wherever it could count against the limit, or a lower access would be judged harder.
-        limit = run.settings.max_residual
         faint = [
             cell
             for number, cell in forget.items()
-            if before.get(number, 1) < _FAINT and (cell.access or 0) > limit * before[number]
+            if before.get(number, 1) < _FAINT and (cell.access or 0) > before[number] / 2
         ]
         evaluator.weigh_format(faint, decoys)
         return cells
