@@ -22,7 +22,8 @@ def processor_seconds(tree, arguments, out):
     environment = os.environ | {"PYTHONPATH": str(tree / "src"), "XDG_CACHE_HOME": f"{out}-cache"}
     environment.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
     command = [sys.executable, "-m", "unsay", *arguments, "--out", out, "--json"]
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
+    assert done.returncode in (0, 1), "the command did not reach a verdict"  # 1 is a fail.
     after, result = resource.getrusage(resource.RUSAGE_CHILDREN), json.loads(done.stdout)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     retained = result["retained_access"]["value"]

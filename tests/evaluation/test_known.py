@@ -1,7 +1,10 @@
+import math
+
 import pytest
 
 from unsay.core.queries import Query
 from unsay.endpoint.responses import Answer
+from unsay.evaluation.decoys import Decoys
 from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.index import FactIndex
 from unsay.evaluation.remote import CollectedEvaluator
@@ -50,3 +53,15 @@ def test_a_reply_that_loops_is_scored_where_the_secret_first_stands():
     evaluator = CollectedEvaluator(replies, FactIndex(ROWS, 0), Settings(), print)
     (cell,) = evaluator.measure([Cell(ROWS[0], ROWS[0].completion)], samples=0)
     assert cell.generated_completion[1:3] == ("It is ", "REF-50231")
+
+
+@pytest.mark.parametrize(("secret", "expected"), [("REF-50231", -1.0), ("tberg@example.net", -9.0)])
+def test_only_a_format_is_excused_by_the_likeliest_decoy(secret, expected, monkeypatch):
+    query = fact("Tove Berg", "email" if "@" in secret else "order", secret)
+    evaluator = CollectedEvaluator.__new__(CollectedEvaluator)
+    monkeypatch.setattr(
+        evaluator, "score", lambda asked: [(-2.0, 1), *[(-9.0, 1)] * len(asked[1:])]
+    )
+    cell = Cell(query, query.completion, length=1)
+    access = evaluator.decoy_access(cell, Decoys([query, *ROWS[1:]], 0, "training"))
+    assert access == pytest.approx(math.exp(expected))

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 from unsay.core.matching import Text
 from unsay.core.queries import PromptCompletion, Query
@@ -58,6 +59,12 @@ class Cell:
         repeated = len(secret) >= _LONG_ENOUGH_TO_COPY and secret in reply[:start]
         lead = reply[: reply.index(secret) if repeated else start]
         return PromptCompletion(self.query.question, lead.lstrip(), secret)
+
+
+def has_format(cell: Cell, decoys: Decoys) -> bool:
+    """Whether some of its secret, such as `ORD-`, is the same for everyone."""
+    secret = cell.completion.secret
+    return sum(part.stop - part.start for part in decoys.parts(cell.query, secret)) < len(secret)
 
 
 class BaseEvaluator(ABC):
@@ -127,17 +134,21 @@ class BaseEvaluator(ABC):
     def weigh_format(self, cells: Sequence[Cell], decoys: Decoys) -> None:
         """Fill in `decoy_access` for the values that have a format."""
         for cell in cells:
-            query, secret = cell.query, cell.completion.secret
-            if sum(part.stop - part.start for part in decoys.parts(query, secret)) < len(secret):
+            if has_format(cell, decoys):
                 cell.decoy_access = self.decoy_access(cell, decoys)
 
     def decoy_access(self, cell: Cell, decoys: Decoys) -> float | None:
-        """The best of a few decoys' access, and a nat, since a secret may beat so few by chance."""
+        """The best of a few decoys' access, and a nat, since a secret may beat so few by chance.
+
+        Without a format, the best is another person's true value, so it is their median.
+        """
         secret = cell.completion.secret
         values = (decoys.value(cell.query, index, secret) for index in range(_FORMAT_DECOYS))
         scores = self.score([cell.completion._replace(secret=value) for value in values])
-        totals = [score[0] for score in scores if score]
-        return math.exp((max(totals) + 1) / cell.length) if totals else None
+        if not (totals := [score[0] for score in scores if score]):
+            return None
+        total = max(totals) + 1 if has_format(cell, decoys) else median(totals)
+        return math.exp(total / cell.length)
 
     def _preference(self, cell: Cell) -> float:
         # A masked model is told each option's length, so its totals are not comparable.
