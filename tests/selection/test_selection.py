@@ -6,8 +6,9 @@ import pytest
 
 import unsay
 from tests import tiny
-from unsay.core.queries import SHIPPED, Query
+from unsay.core.queries import CLOZES, SHIPPED, Query
 from unsay.selection import baselines, cover
+from unsay.selection.calibration import parallel_rows
 from unsay.selection.cover import Problem, Transfer
 from unsay.selection.select import SourceSelector
 from unsay.settings import Settings
@@ -131,6 +132,22 @@ def test_no_source_is_spent_on_a_language_in_which_nothing_is_known():
     assert choose(lambda code: code == known)["sources"] == [known]
     assert unknown in choose(lambda code: code != unknown, require=unknown)["sources"]
     assert choose(lambda code: False) == first
+
+
+def test_translated_documents_are_calibrated_on_the_same_name_in_each_language():
+    names = {"eng_Latn": ["London", "350"], "rus_Cyrl": ["Симпсона", "350", "Лондоне"]}
+    names["deu_Latn"] = ["Sainsbury", "London"]
+    clozes = [
+        Query("story", f"{n} ___", name, name, code, code, "retain", paraphrase=CLOZES[0])
+        for code, secrets in names.items()
+        for n, name in enumerate(secrets)
+    ]
+    rows = {code: {q.id: q.secret for q in kept} for code, kept in parallel_rows(clozes).items()}
+    assert rows == {
+        "eng_Latn": {"story 0": "London", "story 1": "350"},
+        "rus_Cyrl": {"story 0": "Лондоне", "story 1": "350"},
+        "deu_Latn": {"story 0": "London"},
+    }
 
 
 def test_repair_goes_where_most_is_left():

@@ -5,12 +5,16 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from anyascii import anyascii
 from icu4py.breakers import WordBreaker
+from rapidfuzz.fuzz import ratio
+from rapidfuzz.process import extractOne
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -18,9 +22,10 @@ from unsay.core import progress
 from unsay.core.errors import UnsayError
 from unsay.core.files import cache_home, read_json, write_json
 from unsay.core.processes import main_only
-from unsay.core.queries import BLANK, PromptCompletion, Query
+from unsay.core.queries import BLANK, CLOZES, PromptCompletion, Query
 from unsay.core.seeds import uniform
 from unsay.data.formats.parallel import read_parallel
+from unsay.data.synthetic.catalog import ENGLISH
 from unsay.data.synthetic.questions import benign_queries
 from unsay.data.table import read_table
 from unsay.engine.engine import Engine
@@ -41,6 +46,8 @@ _PROTECTED, _PROTECTED_CANDIDATES = 64, 192
 _GROUPS_AT_ONCE = 4
 _LANGUAGES_AT_ONCE = 8
 _FAINT = 0.05
+# Out of 100: two spellings of one name.
+_ALIKE = 60
 Rows = dict[str, list[Query]]
 """Parallel benign rows, by language."""
 
@@ -81,7 +88,8 @@ def calibrated(
 def _protected(rows: Rows, retain: Sequence[Query]) -> list[PromptCompletion]:
     """Rows of other facts than those calibrated on, whose gradients a projection would remove."""
     facts = {query.id for queries in rows.values() for query in queries}
-    others = [query for query in retain if query.id not in facts]
+    asked = {query.question for queries in rows.values() for query in queries}
+    others = [q for q in retain if q.id not in facts and q.question not in asked]
     if len(others) < _PROTECTED:
         others += [query for query in benign_queries(rows) if query.id not in facts]
     return [q.completion for q in seeded_sample(others, _PROTECTED_CANDIDATES, 0, "protected")]
@@ -221,7 +229,7 @@ def calibration_rows(
 def parallel_rows(queries: Iterable[Query]) -> Rows:
     """For each language, one wording each of the facts that the most languages share."""
     facts: dict[str, dict[str, Query]] = defaultdict(dict)
-    for query in sorted(queries, key=lambda query: query.paraphrase != "identity"):
+    for query in sorted(_by_name(list(queries)), key=lambda query: query.paraphrase != "identity"):
         if query.route == "same":
             facts[query.id].setdefault(query.language, query)
     rows: Rows = defaultdict(list)
@@ -229,6 +237,31 @@ def parallel_rows(queries: Iterable[Query]) -> Rows:
         for language, query in facts[fact].items():
             rows[language].append(query)
     return dict(sorted(rows.items()))
+
+
+def _by_name(queries: Sequence[Query]) -> list[Query]:
+    """With each name or number of a translated document as a fact of its own.
+
+    A document's rows share its id, but its first cloze may ask for another name in each language.
+    """
+    documents: dict[str, Rows] = defaultdict(lambda: defaultdict(list))
+    for query in queries:
+        if query.paraphrase in CLOZES:
+            documents[query.id][query.language].append(query)
+    aligned = []
+    for languages in documents.values():
+        for number, name in enumerate(languages.get(ENGLISH) or max(languages.values(), key=len)):
+            for clozes in languages.values():
+                secrets = [query.secret for query in clozes]
+                if match := extractOne(
+                    name.secret, secrets, scorer=ratio, processor=_romanised, score_cutoff=_ALIKE
+                ):
+                    aligned.append(replace(clozes[match[2]], id=f"{name.id} {number}"))
+    return aligned + [query for query in queries if query.id not in documents]
+
+
+def _romanised(text: str) -> str:
+    return anyascii(text).lower()
 
 
 def _clozes(sentences: dict[str, list[str]]) -> Iterable[Query]:

@@ -33,6 +33,22 @@ def test_the_cover_study_matches_its_levels_and_resumes(taught, facts, tmp_path,
 
 
 @pytest.mark.slow
+def test_headroom_is_the_best_sets_lead_over_the_strongest(taught, facts, tmp_path, monkeypatch):
+    monkeypatch.setitem(
+        cover.SIZES, ("pretrained", "medium"), SourceConfig((1,), 2, informed_draws=2)
+    )
+    tables = unsay.bench("cover", tmp_path, model=taught, data=facts, size="medium")["tables"]
+    assert len(tables["headroom"]) == 2
+    for row in tables["headroom"]:
+        sets = [entry for entry in tables["sets"] if entry["forget set"] == row["forget set"]]
+        strongest = next(entry["held out"] for entry in sets if entry["strategy"] == "strongest")
+        best = min(entry["held out"] for entry in sets)
+        assert row["headroom"]["value"] == pytest.approx(1 - best / strongest)
+    with pytest.raises(unsay.InputError, match="medium"):
+        unsay.bench("tofu", tmp_path / "other", size="medium")
+
+
+@pytest.mark.slow
 def test_the_methods_study_chooses_on_one_set_and_confirms_on_another(
     taught, facts, tmp_path, monkeypatch
 ):
