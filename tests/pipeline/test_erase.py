@@ -93,3 +93,20 @@ def test_a_language_with_a_garbled_reply_is_taught_the_reply_and_is_not_held_out
     assert "rus_Cyrl" in result["sources"]
     rows = Run(tmp_path).read_queries()
     assert len(asked & {q.question for q in rows if q.language == "rus_Cyrl"}) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fsdp", [False, True])
+def test_two_processes_erase_as_one_does(taught, records, tmp_path, fsdp):
+    settings = {"languages": "en,de,ru", "routes": 0, "max_steps": 16, "precision": "fp32"}
+    alone, shared = (
+        unsay.erase(taught, *records, tmp_path / name, audit="none", **settings, **devices)
+        for name, devices in (("alone", {}), ("shared", {"devices": 2, "fsdp": fsdp}))
+    )
+    assert shared["sources"] == alone["sources"]
+    assert shared["training"]["steps"] == alone["training"]["steps"]
+    for name in ("tuning_residual_access", "tuning_retained_access"):
+        assert shared["training"][name] == pytest.approx(alone["training"][name], abs=0.02)
+    assert shared["retained_access"]["value"] == pytest.approx(
+        alone["retained_access"]["value"], abs=0.02
+    )

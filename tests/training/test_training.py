@@ -6,15 +6,17 @@ import torch
 
 from tests import tiny
 from tests.losses.test_methods import QUERIES
+from unsay.core.matching.views import Span
 from unsay.core.queries import PromptCompletion, Query
 from unsay.core.scores import Scores
 from unsay.engine.internals import trainable
+from unsay.evaluation.index import Leak
 from unsay.losses.forget import npo, npo_odds
 from unsay.losses.retain import negative_log_likelihood
 from unsay.settings import Settings
 from unsay.store.run import Run
 from unsay.training import checkpoint
-from unsay.training.data import permitted
+from unsay.training.data import UnlearningData, ValidationSet, permitted
 from unsay.training.gradients import Term, accumulate
 from unsay.training.optimizers import ProjectedDescent
 from unsay.training.projection import GradientProjector
@@ -143,3 +145,20 @@ def test_a_checkpoint_and_the_log_keep_their_stored_keys(tmp_path, monkeypatch):
     keys += " stride multiplier spoken"
     assert list(state) == keys.split()
     assert state["log"][-1]["stride"] == state["stride"] > 0
+
+
+@pytest.mark.parametrize(
+    ("partial_leak", "steps", "reason"),
+    [(True, 2, "point where nothing improved"), (False, 4, "step limit")],
+)
+def test_training_waits_for_a_whole_leak_and_not_for_a_part(
+    partial_leak, steps, reason, tmp_path, monkeypatch
+):
+    leaks = [Leak(Span(0, 1), None, partial_leak)]
+    monkeypatch.setattr(UnlearningData, "still_leaking", lambda _: (leaks, []))
+    monkeypatch.setattr(ValidationSet, "residual", lambda *_: (0.001, 0.001))
+    with Run.locked(tmp_path, create=True) as run:
+        limits = {"max_steps": 4, "known_threshold": 1e-9, "utility_floor": 0}
+        run.configure(Settings(method="npo-odds", **limits))
+        result = unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda left: [])
+    assert (result["steps"], result["stopped_at"]) == (steps, reason)
