@@ -17,7 +17,7 @@ from transformers import activations, pytorch_utils
 from unsay.engine.precision import Layout, WeightCopies
 
 # Below this, preparing a oneDNN kernel for each new number of rows costs more than it saves.
-_LARGE = 2**19
+_LARGE, _LARGE_WITH_MANY_ROWS = 2**19, 2**16
 # Below this, casting a matrix takes no longer than looking up its copy.
 _WORTH_A_COPY = 2**15
 _ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -131,8 +131,8 @@ class Linear(torch.nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         plain = self.weight.is_cpu and input.dtype == self.weight.dtype == torch.float32
-        heavy = self.weight.numel() >= _LARGE or input.numel() * self.out_features >= _HEAVY
-        large = _ONEDNN and input.numel() and heavy
+        least = _LARGE if input.numel() * self.out_features < _HEAVY else _LARGE_WITH_MANY_ROWS
+        large = _ONEDNN and input.numel() and self.weight.numel() >= least
         if not plain or not large or torch.is_autocast_enabled("cpu"):
             return _forward(self, input, _blocked, linear)
         rows = input.reshape(-1, self.in_features).contiguous()
