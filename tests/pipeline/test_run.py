@@ -33,7 +33,9 @@ def figures(result):
 
 
 def test_a_run_forgets_in_the_sources_and_keeps_the_rest(taught, facts, tmp_path):
-    result = unsay.run(taught, facts, tmp_path, budget=2, audit="none", routes=0, max_steps=100)
+    # COVER's best sets are all but tied here, and the steps needed depend on the set.
+    settings = {"sources": "en,zh", "audit": "none", "routes": 0, "max_steps": 100}
+    result = unsay.run(taught, facts, tmp_path, **settings)
     assert result["training"]["stopped_at"] == "target"
     assert result["ways_back"]["trained_wordings"]["residual_access"]["value"] <= 0.1
     assert result["retained_access"]["value"] >= 0.8

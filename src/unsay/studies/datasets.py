@@ -63,7 +63,8 @@ class World:
 
     def __str__(self) -> str:
         return (
-            f"{self.attributes} facts about each of {self.forget} people to forget, "
+            f"{self.attributes} fact{'s' * (self.attributes > 1)} about each of {self.forget} "
+            "people to forget, "
             f"{self.development} for development, {self.retain} to retain and {self.holdout} "
             f"never taught{', with invented answers and in native scripts' * self.native}"
         )
