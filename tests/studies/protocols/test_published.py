@@ -73,8 +73,8 @@ def test_bad_options_are_refused_before_teaching(tmp_path, name, options, cause)
 @pytest.fixture
 def run_mu2(monkeypatch, taught, tmp_path):
     size = replace(mu2.SIZES["pretrained", "small"], world=WORLD, training=TRAINING, sweep=SWEEP)
+    size = replace(size, settings=[("en", "de,zh")])
     monkeypatch.setitem(mu2.SIZES, ("pretrained", "small"), size)
-    monkeypatch.setattr(mu2, "SETTINGS", [("en", "de,zh")])
     return lambda **more: unsay.bench(
         "mu2", tmp_path / "out", model=taught, judge="aliases", **more
     )
