@@ -78,8 +78,9 @@ SIZES = {
         "cy,ha,ky,mg,so,sw,tg,zu",
         {"forget": 16, "retain": 13, "holdout": 5},
         Matching(240, 100, None),
-        SourceConfig(draws=30, seeds=(0, 1, 2)),
-        {"batch_size": 12, "step_size": 6.0, "max_steps": 12},
+        SourceConfig(draws=12, seeds=(0, 1, 2)),
+        # With fewer steps an update is scaled up so far that seeds differ as much as sources.
+        {"batch_size": 12, "step_size": 6.0, "max_steps": 30},
         excerpts=True,
         steps=290,
         learning_rate=5e-4,
