@@ -153,8 +153,10 @@ class Pipeline:
 
         settings, rows = self.run.settings, permitted(self.queries, [language])
         forget = seeded_sample([q for q in rows if q.role == "forget"], 64, settings.seed, "known")
+        if not forget:
+            return True
         evaluator = Evaluator(self.original(), FactIndex(rows, settings.seed), settings)
-        return not forget or any(cell.known for cell in evaluator.baseline(forget))
+        return any(cell.known for cell in evaluator.baseline(forget))
 
     def _prepare(self) -> None:
         if self.table:

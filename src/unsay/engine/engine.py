@@ -97,7 +97,7 @@ class Engine:
 
     @property
     def compute_dtype(self) -> torch.dtype:
-        return torch.bfloat16 if self.runner.bf16 else torch.float32
+        return self.runner.compute_dtype
 
     @property
     def is_sharded(self) -> bool:

@@ -83,6 +83,10 @@ class Runner:
         self.first_position: int = 0 if padding is None else padding + 1
 
     @property
+    def compute_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else torch.float32
+
+    @property
     def attention_only(self) -> bool:
         return self._layer_types <= {"full_attention", "sliding_attention"}
 
@@ -128,7 +132,7 @@ class Runner:
         self, visible: Tensor, query_positions: Tensor, key_positions: Tensor
     ) -> Tensor | dict[str, Tensor]:
         """An additive mask from visible [batch, queries, keys] and the positions on both sides."""
-        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        dtype = self.compute_dtype
 
         def additive(allowed: Tensor) -> Tensor:
             blank = torch.zeros(allowed.shape, dtype=dtype, device=self.device)
