@@ -110,10 +110,10 @@ class SourceSelector:
             raise _too_few(0)
         return calibrated(self.engine, self.model, self._calibration[1], self.settings, self.retain)
 
-    def problem(self, budget: int) -> Problem:
+    def problem(self, budget: int, among: Sequence[str] | None = None) -> Problem:
         settings = self.settings
         return Problem(
-            settings.eligible(self.candidates),
+            settings.eligible(among or self.candidates),
             budget,
             lambda: self.transfer,
             settings.required_list,
@@ -142,19 +142,17 @@ class SourceSelector:
             candidates = [code for code in self.candidates if code not in struck]
             if len(struck) > _MOST_STRUCK or not settings.eligible(candidates):
                 return first
-            narrowed = replace(self, candidates=candidates, settings=_within(settings, candidates))
-            vars(narrowed).update(_calibration=self._calibration, transfer=self.transfer)
-            selection = narrowed.choose()
+            selection = self.choose(candidates)
         return selection | ({"struck": struck} if struck else {})
 
-    def choose(self) -> dict[str, Any]:
-        """The `sources`, and what they were `chosen_by`.
+    def choose(self, among: Sequence[str] | None = None) -> dict[str, Any]:
+        """The `sources`, and what they were `chosen_by`. `among` narrows the candidates.
 
         For COVER there are also the keys of `cover.explain`, the `budget`, `runners_up`, `curve`,
         the `calibration` text's name, the `uncalibrated` languages and each one's `knowledge`.
         """
-        settings = self.settings
-        problem = self.problem(settings.source_count(self.candidates))
+        settings = _within(self.settings, among) if among else self.settings
+        problem = self.problem(settings.source_count(among or self.candidates), among)
         selector, automatic = selector_for(settings), settings.budget == "auto"
         if settings.sources:
             return {"sources": settings.source_list, "chosen_by": "the user"}
