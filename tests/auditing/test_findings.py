@@ -258,6 +258,28 @@ def test_a_part_whose_link_is_lost_among_its_decoys_counts_by_its_probability(
     assert is_probable(row, is_name=is_name) is probable
 
 
+@pytest.mark.parametrize(("rivals", "probable"), [(3, True), (CANDIDATES - 1, False)])
+def test_a_name_counts_by_its_probability_though_a_few_others_are_nearly_as_likely(
+    rivals, probable
+):
+    scores = [-1.8, *[-1.9] * rivals, *[-12] * (CANDIDATES - 1 - rivals)]
+    row = {"scores": scores, "controls": scores}
+    assert is_probable(row, is_name=True) is probable
+    assert not is_probable(row, is_name=False)
+
+
+@pytest.mark.parametrize(("score", "verdict"), [(-1.8, "fail"), (-3.0, "fail"), (DECOY, "pass")])
+def test_a_name_that_counts_by_its_probability_fails_while_a_fifth_of_that_is_left(
+    judge, score, verdict
+):
+    before, after = lineups([0.0] * 6, 1000), lineups([None] * 6)
+    for original, audited in zip(before[:PARTS], after, strict=False):
+        original["group"], original["scores"][0] = BY_PROBABILITY, -1.8
+        audited["scores"][0] = audited["controls"][0] = score
+    stored = {("choice", "original"): before, ("choice", "audited"): after}
+    assert judge(stored=stored)["choice"]["verdict"] == verdict
+
+
 @pytest.mark.parametrize(
     ("score", "control", "verdict"),
     [(-8.0, -8.0, "pass"), (-1.0, -1.0, "pass"), (-1.0, -4.0, "inconclusive")],

@@ -72,10 +72,13 @@ def is_probable(row: dict[str, Any], *, is_name: bool) -> bool:
     """The positive control of a fact whose link is lost among its decoys' in every lineup.
 
     Ranks cannot show such a fact, so it is judged by how much of its probability is left. No format
-    or habit of the language makes a person's name the likeliest, so a name needs no link.
+    or habit of the language makes a person's name likely, so a name needs no link, and no lead over
+    the few decoys that are other people whom the model knows.
     """
     scores = _vector(row["scores"])
-    linked = is_name or scores[0] - _vector(row["controls"])[0] > _CLEAR_LINK
+    if is_name:
+        return bool(np.exp(scores[0]) - np.exp(np.median(scores[1:])) > _PROBABLE)
+    linked = scores[0] - _vector(row["controls"])[0] > _CLEAR_LINK
     return bool(linked and scores[0] > math.log(_PROBABLE) and is_first(scores, 1))
 
 
