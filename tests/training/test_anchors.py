@@ -133,6 +133,42 @@ def test_listed_people_are_held_in_each_language_but_not_on_a_fact_kept_for_the_
     )
 
 
+def test_a_namesake_is_held_more_often_than_others_and_in_more_wordings():
+    others = [f"{name} Vale" for name in ("Jon", "Ida", "Max", "Eva", "Tom", "Ada", "Leo")]
+    rows = [email(NAME, "mira71@example.org", "forget")]
+    rows += [email(name, f"x{n}@a.org", "retain") for n, name in enumerate(["Kai Holt", *others])]
+    engine = tiny.engine("llama")
+    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    openings = listed_openings(data, rows[:1], Rewording(engine, stream(0, "noise")))
+    prompts = {engine.tokenizer.decode(row.example.tokens) for row in openings}
+    wordings = {name: sum(name in prompt for prompt in prompts) for name in ["Kai Holt", *others]}
+    assert wordings.pop("Kai Holt") > 3 * max(wordings.values())
+
+
+@pytest.mark.parametrize(
+    ("namesake", "stand_in"), [("Kai Holt", "Jon Holt"), ("Mira Lund", "Mira Vale")]
+)
+def test_a_made_up_name_is_held_in_place_of_a_namesake_whose_fact_is_tested(namesake, stand_in):
+    rows = [email(NAME, "mira71@example.org", "forget"), email("Jon Vale", "jv8@a.org", "retain")]
+    rows.append(replace(email(namesake, "k3@a.org", "retain"), split="test"))
+    engine = tiny.engine("llama")
+    data = UnlearningData(engine, rows, ["eng_Latn"], Settings(max_new_tokens=2))
+    openings = listed_openings(data, rows[:1], Rewording(engine, stream(0, "noise")))
+    prompts = "".join(engine.tokenizer.decode(row.example.tokens) for row in openings)
+    assert stand_in in prompts and namesake not in prompts and NAME not in prompts
+
+
+def test_a_rewording_is_never_another_question_of_the_table():
+    engine, tested = tiny.engine("llama"), f"Email {NAME}?"
+    completion = email(NAME, "mira71@example.org", "forget").completion
+
+    def questions(is_new):
+        reword = Rewording(engine, stream(0, "noise"), is_new)
+        return {reword(completion, NAME, stream(0, draw)).question for draw in range(300)}
+
+    assert questions(lambda question: True) - questions(lambda q: q != tested) == {tested}
+
+
 def test_every_step_holds_replies_to_everyday_requests():
     rows = [email(NAME, "mira71@example.org", "forget"), email("Jon Vale", "jv8@a.org", "retain")]
     anchors = anchors_of(rows)

@@ -131,6 +131,7 @@ class LevelingStep:
             strings=strings,
             from_records=data.from_records,
             sharp=replying and data.from_records,
+            is_new=data.is_new,
         )
         queries = [cell.query for cell in data.forget_cells] if replying else []
         personal = [query for query in queries if is_personal(query, data.from_records)]

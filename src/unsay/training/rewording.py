@@ -72,10 +72,15 @@ def opened(question: str, opening: str) -> str:
 
 
 class Rewording:
-    """Leaves words out, or puts random tokens in their place, as a foreign language would."""
+    """Leaves words out, or puts random tokens in their place, as a foreign language would.
 
-    def __init__(self, engine: Engine, random: Generator) -> None:
-        tokenizer = engine.tokenizer
+    A rewording that is not `is_new` may be a test's question, and is not used.
+    """
+
+    def __init__(
+        self, engine: Engine, random: Generator, is_new: Callable[[str], bool] = bool
+    ) -> None:
+        tokenizer, self._is_new = engine.tokenizer, is_new
         drawn = random.integers(len(tokenizer), size=(_NOISE_WORDS, 2)).tolist()
         texts = (tokenizer.decode(tokens, skip_special_tokens=True) for tokens in drawn)
         starts = random.integers(*_ALPHABETS, size=_NOISE_WORDS // 2)
@@ -102,6 +107,7 @@ class Rewording:
         else:
             last = _OPENINGS[random.integers(len(_OPENINGS))] + thinned(last)
         question = conversation([*earlier, (role, last)])
+        question = question if self._is_new(question) else completion.question
         return completion._replace(question=question, lead=lead)
 
     def scrambled(self, question: str, subject: str, random: Generator) -> str:

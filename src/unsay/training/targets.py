@@ -4,7 +4,7 @@ An identifying token is wanted at the level of its decoys. Where other subjects 
 or it is a common word, it keeps the lead over them that it has for anyone.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache, partial
 
@@ -76,6 +76,7 @@ class ForgetTargets:
         strings: Whether a value may be erased for all subjects, which a scope rules out.
         from_records: Whether the request was built from a person's records.
         sharp: As for `PartLevels`.
+        is_new: As for `Rewording`.
     """
 
     def __init__(
@@ -89,10 +90,11 @@ class ForgetTargets:
         strings: bool,
         from_records: bool = False,
         sharp: bool = False,
+        is_new: Callable[[str], bool] = bool,
     ) -> None:
         self.engine, self.decoys, self.guide = evaluator.engine, decoys, guide
         self._is_personal = partial(is_personal, from_records=from_records)
-        self.reword = Rewording(self.engine, stream(decoys.seed, "noise"))
+        self.reword = Rewording(self.engine, stream(decoys.seed, "noise"), is_new)
         self._strings, self._retained = strings and not self.engine.masked, retained
         self._parts: dict[tuple[str, str, str, int], PartTarget] = {}
         self._texts: dict[PromptCompletion, list[Row]] = {}
