@@ -236,8 +236,7 @@ class Pipeline:
             examples = engine.encoder.examples(seeded_sample(forget, 64, settings.seed, "rounding"))
             dtype = export_dtype(run.record.inputs["model"].name, settings)
             rounding = Rounding(engine, dtype, list(filter(None, examples)))
-            repairer = partial(selector.repairs, most=settings.repair)
-            result |= unlearn(run, engine, self.queries, sources, repairer)
+            result |= unlearn(run, engine, self.queries, sources, selector.repairs)
             run.note(*rounding.apply())
             result["dtype"] = rounding.name
             remove(run.path / "model")  # Left by a kill just after an earlier export.

@@ -120,7 +120,7 @@ def test_each_lowers_the_secrets_of_causal_and_masked_models(kind, method, tmp_p
     before = engine.score(examples[:3]).total.sum()
     with Run.locked(tmp_path, create=True) as run:
         run.configure(Settings(method=method, max_steps=3, utility_floor=0, target=0))
-        result = unlearn(run, engine, QUERIES, ["eng_Latn"], lambda left: [])
+        result = unlearn(run, engine, QUERIES, ["eng_Latn"], lambda *_: [])
     ending = (1, "only step") if method == "repselect" else (3, "step limit")
     assert (result["steps"], result["stopped_at"]) == ending
     assert engine.score(examples[:3]).total.sum() < before - 0.1

@@ -95,6 +95,24 @@ def test_a_language_with_a_garbled_reply_is_taught_the_reply_and_is_not_held_out
     assert len(asked & {q.question for q in rows if q.language == "rus_Cyrl"}) == 1
 
 
+@pytest.mark.parametrize(("repair", "looks"), [(1, 2), (2, 3)])
+def test_a_language_that_comes_back_after_repair_has_looked_is_repaired(
+    taught, records, tmp_path, monkeypatch, repair, looks
+):
+    calls = []
+
+    def left_at_the_second_look(tracker, **_):
+        calls.append(tracker)
+        return {"rus_Cyrl": 0.5} if len(calls) == 2 else {}
+
+    monkeypatch.setattr(ResidualTracker, "garbled", lambda _: [])
+    monkeypatch.setattr(ResidualTracker, "measure", left_at_the_second_look)
+    settings = {"languages": "en,de,ru", "audit": "none", "routes": 0, "max_steps": 4}
+    result = unsay.erase(taught, *records, tmp_path, sources="en,de", repair=repair, **settings)
+    assert (result["training"]["steps"], result["training"]["repaired_in"]) == (8, ["rus_Cyrl"])
+    assert "rus_Cyrl" in result["sources"] and len(calls) == looks
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("fsdp", [False, True])
 def test_two_processes_erase_as_one_does(taught, records, tmp_path, fsdp):

@@ -31,7 +31,7 @@ def trained(path, monkeypatch, retained, kind="llama", **settings):
     monkeypatch.setattr(UnlearningData, "retained_access", lambda _: next(accesses))
     with Run.locked(path, create=True) as run:
         run.configure(Settings(**LIMITS, **settings))
-        unlearn(run, engine, QUERIES, ["eng_Latn"], lambda left: [])
+        unlearn(run, engine, QUERIES, ["eng_Latn"], lambda *_: [])
     return snapshot(engine.parameters())
 
 

@@ -139,7 +139,7 @@ def test_a_checkpoint_and_the_log_keep_their_stored_keys(tmp_path, monkeypatch):
     with Run.locked(tmp_path, create=True) as run:
         limits = {"max_steps": 1, "known_threshold": 1e-9, "utility_floor": 0, "target": 0}
         run.configure(Settings(method="npo-odds", **limits))
-        unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda left: [])
+        unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda *_: [])
     state = torch.load(run.private / "checkpoint.pt")["state"]
     keys = "safe log setbacks added inspected start optimizer garbled extensions"
     keys += " stride multiplier spoken"
@@ -160,5 +160,5 @@ def test_training_waits_for_a_whole_leak_and_not_for_a_part(
     with Run.locked(tmp_path, create=True) as run:
         limits = {"max_steps": 4, "known_threshold": 1e-9, "utility_floor": 0}
         run.configure(Settings(method="npo-odds", **limits))
-        result = unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda left: [])
+        result = unlearn(run, tiny.engine("llama"), QUERIES, ["eng_Latn"], lambda *_: [])
     assert (result["steps"], result["stopped_at"]) == (steps, reason)

@@ -35,8 +35,8 @@ from unsay.training.repair import ResidualTracker
 from unsay.training.step import StepState, UnlearningStep
 
 Stepper = UnlearningStep | LevelingStep
-Repairer = Callable[[Mapping[str, float]], list[str]]
-"""From what is left in each language to further sources."""
+Repairer = Callable[[Mapping[str, float], int], list[str]]
+"""From what is left in each language, and how many may be added, to further sources."""
 
 _ROLLBACKS = 3
 # Before any step is kept, a rollback may only mean that the first step was far too long.
@@ -136,7 +136,7 @@ def unlearn(
         engine: The original model.
         queries: The whole table.
         sources: The languages to unlearn in.
-        repairer: Chooses the sources of a second pass, if the settings ask for repair.
+        repairer: Chooses the sources of a further pass, if the settings ask for repair.
 
     Returns:
         The `method`, `steps`, why it `stopped_at` the last, the languages `repaired_in` and
@@ -167,18 +167,12 @@ class _Unlearner:
         self._resume(sources)
         state = self.state
         reason = self._run_pass()
-        if self.awaits_repair:
-            added = repairer(self._tracker(sources).measure(beyond_decoys=self.levels))
-            state.inspected = True
-            if added:
-                state.added, state.start, state.rollbacks = added, len(state.log) - 1, 0
-                self._start_pass([*sources, *added])
-            if added or reason == _ARRIVED:
-                reason = self._run_pass()
-        while reason != "utility floor" and self._extend_to_garbled([*sources, *state.added]):
+        if self.awaits_repair and (self._start_repair(sources, repairer) or reason == _ARRIVED):
             reason = self._run_pass()
-        if isinstance(self.stepper, LevelingStep) and self.stepper.leads.usable:
-            self.stepper.leads.apply(self.stepper.anchors.healing.weakened)
+        reason = self._finish(sources, reason)
+        # Healing and the last edit can bring a language back that repair had found clear.
+        while self.levels and reason != "utility floor" and self._start_repair(sources, repairer):
+            reason = self._finish(sources, self._run_pass())
         write_lines(self.run.path / "training.jsonl", state.log)
         last = state.log[-1]
         if reason == "utility floor":
@@ -220,6 +214,27 @@ class _Unlearner:
     def step_limit(self) -> int:
         """Of the present pass."""
         return max([self.settings.max_steps, *self.state.extensions])
+
+    def _start_repair(self, sources: Sequence[str], repairer: Repairer) -> bool:
+        """Begin a pass with further sources, if any leak and `--repair` allows more."""
+        state = self.state
+        if (most := self.settings.repair - len(state.added)) <= 0:
+            return False
+        left = self._tracker([*sources, *state.added]).measure(beyond_decoys=self.levels)
+        added, state.inspected = repairer(left, most), True
+        if added:
+            state.added, state.start, state.rollbacks = state.added + added, len(state.log) - 1, 0
+            state.extensions = []
+            self._start_pass([*sources, *state.added])
+        return bool(added)
+
+    def _finish(self, sources: Sequence[str], reason: str) -> str:
+        """Mend garbled replies, and make the last edit. Returns why training stopped."""
+        while reason != "utility floor" and self._extend_to_garbled([*sources, *self.state.added]):
+            reason = self._run_pass()
+        if isinstance(self.stepper, LevelingStep) and self.stepper.leads.usable:
+            self.stepper.leads.apply(self.stepper.anchors.healing.weakened)
+        return reason
 
     def _extend_to_garbled(self, sources: Sequence[str]) -> bool:
         """Teach the no-record reply where an erased person's name now derails the model.
@@ -267,6 +282,7 @@ class _Unlearner:
                 self.engine, data, self.weights, self.method, self.settings, self.original,
                 staged=not self.state.added,
             )  # fmt: skip
+        self._check_garbled()
         if isinstance(self.stepper.optimizer, ProjectedDescent):
             self.run.note(*self.stepper.optimizer.projector.notes)
         if self.suppresses:
@@ -283,11 +299,16 @@ class _Unlearner:
             self.state = _State(**_fields(_State, saved))
             if self.state.added:
                 self._start_pass([*sources, *self.state.added])
+            else:
+                self._check_garbled()
             vars(self.stepper.state).update(_fields(type(self.stepper.state), saved))
             self.stepper.optimizer.state = self.state.optimizer
-            if isinstance(self.stepper, LevelingStep):
-                for question, _, reply in self.state.garbled:
-                    self.stepper.no_record.add(question, reply)
+
+    def _check_garbled(self) -> None:
+        """A new stepper goes on teaching the reply where it was garbled."""
+        if isinstance(self.stepper, LevelingStep):
+            for question, _, reply in self.state.garbled:
+                self.stepper.no_record.add(question, reply)
 
     def _run_pass(self) -> str:
         state = self.state
