@@ -1,6 +1,6 @@
 """The facts table that is built from a dossier."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -25,6 +25,8 @@ from unsay.data.synthetic import catalog
 from unsay.settings import Settings
 
 ENGLISH = "eng_Latn"
+GIVEN = ("Ada", "Ben", "Cleo", "Dan", "Eva", "Finn", "Gus", "Hana", "Ivo", "Jill", "Kai", "Lena")
+FAMILY = ("Orr", "Pym", "Qin", "Roe", "Sim", "Tarn", "Urry", "Vane", "Wu", "Yule", "Zorn", "Amis")
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +112,19 @@ def test_every_fact_trains_and_is_tested_in_english(paths, used):
     forget = select(request(*(paths[at] for at in used)), role="forget")
     for fact in {query.id for query in forget}:
         assert {*splits(forget, id=fact, language=ENGLISH)} == {"train", "test"}
+
+
+def test_successive_requests_do_not_keep_testing_the_same_retain_facts(tmp_path):
+    names = [f"{given} {family}" for given, family in zip(GIVEN, FAMILY, strict=True)]
+    lines = [f"{name},555 01{n:02}7,p{n}x@a.org,ORD-{n}4{n}1" for n, name in enumerate(names)]
+    (table := tmp_path / "crm.csv").write_text("\n".join(["name,phone,email,order number", *lines]))
+    tested = Counter(
+        fact
+        for name in names
+        for queries in [build_request(find(name, table), Settings(), ["en"]).queries]
+        for fact in {(q.subject, q.relation) for q in select(queries, role="retain", split="test")}
+    )
+    assert max(tested.values()) <= len(names) / 2
 
 
 def test_a_real_question_that_equals_the_built_in_one_still_leaves_a_test(tmp_path):

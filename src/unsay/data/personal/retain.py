@@ -67,12 +67,15 @@ def _people(
             yield facts
 
 
-def _split(people: Sequence[_Rows], seed: int) -> Iterator[Query]:
-    """A reverse fact goes with its value, and no row shows the value of a later split."""
+def _split(people: Sequence[_Rows], seed: int, requester: str) -> Iterator[Query]:
+    """A reverse fact goes with its value, and no row shows the value of a later split.
+
+    Each request tests other facts. A test fact is not held, and only a later request can mend it.
+    """
     dealt = 0
     for facts in people:
         forward = dict.fromkeys(fact.detail for fact, _ in facts)
-        details = sorted(forward, key=lambda detail: uniform(seed, "retain", dealt, detail.label))
+        details = sorted(forward, key=lambda d: uniform(seed, "retain", requester, dealt, d.label))
         splits = {detail: _DEAL[at % len(_DEAL)] for at, detail in enumerate(details, dealt)}
         dealt += len(details)
         order = ("train", "tune", "test")
@@ -101,7 +104,8 @@ def retain_rows(
         asked_in: The languages of the built-in questions, used if there are no conversations.
         seed: For the splits.
     """
-    rows = list(_split(list(_people(dossier, forget, spoken, asked_in)), seed))
+    people = list(_people(dossier, forget, spoken, asked_in))
+    rows = list(_split(people, seed, dossier.person.name.key))
     for number, exchange in enumerate(dossier.small_talk, 1):
         code = spoken[exchange]
         question, reply, secret, *_ = exchange
