@@ -11,7 +11,7 @@ from unsay.studies.runner import Study
 
 _BASELINES = ("strongest", "english", "scripts", "best-singles", "repair", "all")
 _PAPER = SourceConfig((1, 2, 3, 4, 8), 30, (0, 1, 2), _BASELINES, singles=200)
-_MEDIUM = SourceConfig(informed_draws=8)
+_MEDIUM = SourceConfig(baselines=("strongest", "scripts"), informed_draws=8)
 SIZES = {
     ("testbed", "medium"): replace(_MEDIUM, informed_draws=30),
     ("pretrained", "medium"): _MEDIUM,
