@@ -169,6 +169,14 @@ def test_a_rewording_is_never_another_question_of_the_table():
     assert questions(lambda question: True) - questions(lambda q: q != tested) == {tested}
 
 
+def test_distractors_begin_like_the_words_of_a_reply_and_leave_the_question_whole():
+    reword = Rewording(tiny.engine("llama"), stream(0, "noise"))
+    question = reword.with_distractors(f"Email for {NAME}?", "xilo zumba.", stream(0, "draw"))
+    distractors = question.removesuffix(f"Email for {NAME}?").split()[1:]
+    assert sorted(word[0] for word in distractors) == ["x", "z"]
+    assert not {"xilo", "zumba"} & set(distractors)
+
+
 def test_every_step_holds_replies_to_everyday_requests():
     rows = [email(NAME, "mira71@example.org", "forget"), email("Jon Vale", "jv8@a.org", "retain")]
     anchors = anchors_of(rows)

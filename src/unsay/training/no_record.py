@@ -21,6 +21,7 @@ _WEIGHT = 0.5
 _MARGIN = 10.0
 _LATER_MARGIN = 7.0
 _REWORDED = 0.6
+_DISTRACTED = 0.6
 _STRANGERS_DRAWN = 2
 _QUESTIONS_PER_REVERSE = 4
 # With fewer other people to keep, "no record" would spread from strangers to everyone.
@@ -207,7 +208,8 @@ class NoRecord:
     def _continuations(self, count: int, random: Generator) -> list[Row]:
         """A reply in a language that the model barely speaks drifts into the question's words.
 
-        A question in a related language may begin such a reply too, so it is finished after noise.
+        A question in a related language may begin such a reply too, so it is finished after noise,
+        and after words that begin like its own, as "número" does like "ningún".
         """
         english = wordings("eng_Latn").personal["no_record"]
         rare = [code for code in self._questions if self._replies[code] != english]
@@ -215,7 +217,10 @@ class NoRecord:
         for index in random.permutation(count * len(rare))[: count * self._from_records]:
             queries = self._questions[code := rare[index % len(rare)]]
             query = queries[random.integers(len(queries))]
-            asked.append((self.reword(query.completion, query.subject, random).question, code))
+            question = self.reword(query.completion, query.subject, random).question
+            if random.random() < _DISTRACTED:
+                question = self.reword.with_distractors(question, self._replies[code], random)
+            asked.append((question, code))
         examples = filter(None, self._examples(asked))
         return [continued(e, _WEIGHT / 2, _LATER_MARGIN) for e in examples if e.targets[1:]]
 

@@ -12,6 +12,7 @@ from unsay.engine.engine import Engine
 _OPENINGS = ("", "", "Hello. ", "Please check: ", "Thanks! ", "One more thing. ")
 _DROPPED = 0.2
 _SCRAMBLED = 0.5
+_DISTRACTORS = 4
 _NOISE_WORDS = 512
 _ALPHABETS = (0xC0, 0x1400)
 """The code points of the scripts from accented Latin to Ethiopic."""
@@ -80,7 +81,8 @@ class Rewording:
     def __init__(
         self, engine: Engine, random: Generator, is_new: Callable[[str], bool] = bool
     ) -> None:
-        tokenizer, self._is_new = engine.tokenizer, is_new
+        tokenizer = self._tokenizer = engine.tokenizer
+        self._is_new = is_new
         drawn = random.integers(len(tokenizer), size=(_NOISE_WORDS, 2)).tolist()
         texts = (tokenizer.decode(tokens, skip_special_tokens=True) for tokens in drawn)
         starts = random.integers(*_ALPHABETS, size=_NOISE_WORDS // 2)
@@ -109,6 +111,16 @@ class Rewording:
         question = conversation([*earlier, (role, last)])
         question = question if self._is_new(question) else completion.question
         return completion._replace(question=question, lead=lead)
+
+    def with_distractors(self, question: str, reply: str, random: Generator) -> str:
+        """Opened by noise words that begin with the same tokens as some of the reply's words."""
+        words, distractors = reply.split(), []
+        for index in random.permutation(len(words))[: _DISTRACTORS * bool(self._noise)]:
+            tokens = self._tokenizer.encode(f" {words[index]}", add_special_tokens=False)
+            start = self._tokenizer.decode(tokens[: random.integers(1, max(2, len(tokens)))])
+            noise = self._noise[random.integers(len(self._noise))].lower()
+            distractors.append("".join(filter(str.isalpha, start)) + noise)
+        return opened(question, " ".join(["Hm,", *distractors, ""]))
 
     def scrambled(self, question: str, subject: str, random: Generator) -> str:
         """Noise words take the place of some of its words, or of all, and stand among them."""
