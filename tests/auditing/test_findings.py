@@ -134,6 +134,30 @@ def test_facts_never_known_are_never_counted_as_erased(judge, from_records, know
     assert "cannot count as erased" in finding["detail"]
 
 
+@pytest.mark.parametrize(
+    ("from_records", "paraphrase", "chance", "verdict"),
+    [
+        (True, "built-in question", 0.1, "pass"),
+        (False, "built-in question", 0.1, "inconclusive"),
+        (True, "identity", 0.1, "inconclusive"),
+        (True, "built-in question", 0.0, "inconclusive"),
+    ],
+)
+def test_a_shared_value_that_the_original_only_guessed_is_not_counted_as_erased(
+    judge, from_records, paraphrase, chance, verdict
+):
+    before = lineups([0.0] * 6, 1000)
+    for row in before[:PARTS]:
+        row["telling"] = False
+    columns = {"paraphrase": [paraphrase, *["identity"] * 5], "chance": [chance, *[0.0] * 5]}
+    given = {"stored": {("choice", "original"): before}, "from_records": from_records}
+    finding = judge(forget=tensor(**columns), **given)["known"]
+    assert finding["verdict"] == verdict
+    assert ("knew only 5 of 6" in finding["detail"]) == (verdict == "pass")
+    leaking = tensor(outcome=["leak", *["clean"] * 5], **columns)
+    assert judge(forget=leaking, **given)["verdict"] != "pass"
+
+
 def test_guesses_on_some_facts_do_not_cancel_leaks_on_others(judge):
     guessable = {"chance": [0.0] * 2 + [0.25] * 28, "numeric": False}
     guessed = ["clean"] * 2 + ["leak", "clean", "clean", "clean"] * 7

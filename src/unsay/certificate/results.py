@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from unsay.auditing.evidence import Evidence
+from unsay.auditing.findings.outputs import guessed_facts
 from unsay.certificate.schema import PROSE, Results, Thresholds
 from unsay.reporting.scope import split_by_scope
 from unsay.reporting.summary import summarize
@@ -54,7 +56,9 @@ def compute_results(run: Run) -> Results:
         "assurance": None,
     }
     if not run.is_legacy:
-        categories = set(rows.filter(pl.col("known").fill_null(True))["category"])
+        guessed = guessed_facts(Evidence(run), rows) if run.is_erasure else set()
+        counted = rows.filter(pl.col("known").fill_null(True), ~pl.col("fact").is_in(guessed))
+        categories = set(counted["category"])
         certified_parts |= {
             "assurance": summary["assurance"],
             "categories": sorted(categories),

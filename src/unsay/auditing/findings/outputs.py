@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from unsay.auditing.evidence import ORIGINAL
+from unsay.auditing.evidence import ORIGINAL, Evidence
 from unsay.auditing.findings.exposure import BASELINE, by_fact
 from unsay.auditing.findings.finding import AuditInputs, Finding, FindingSpec
 from unsay.core.languages import language_name
 from unsay.core.statistics import chance_of_at_least
 from unsay.core.verdicts import Verdict
+from unsay.data.personal.facts import BUILT_IN
 from unsay.store.tensor import SLICE
 
 GUESSING = "How often other subjects have the same answer"
@@ -26,6 +27,17 @@ _in_question = pl.col("known").fill_null(True)
 _format_access = pl.min_horizontal(pl.col("decoy_access").fill_null(0), "access")
 
 
+def guessed_facts(evidence: Evidence, rows: pl.DataFrame) -> set[int]:
+    """Of a request built from records, the facts that the original gave but is not shown to know.
+
+    No conversation holds them, other people have the same value, and no lineup picks them out.
+    """
+    lineups = evidence.read(BASELINE, ORIGINAL)
+    blind = set(lineups["fact"]) - set(lineups.filter("telling")["fact"])
+    recorded = rows.filter(~pl.col("added"), ~pl.col("paraphrase").str.starts_with(BUILT_IN))
+    return (blind & set(rows.filter(pl.col("chance") > 0)["fact"])) - set(recorded["fact"])
+
+
 def known(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
     """The positive control. What the original did not give away cannot count as erased."""
     rows, facts = inputs.forget, set(inputs.chances)
@@ -33,7 +45,8 @@ def known(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
         return None
     finding = Finding("pass", facts=len(facts), control="The original model")
     detail = f"The original knew all {len(facts)} facts."
-    if unknown := facts - set(rows.filter("known")["fact"]):
+    guessed = guessed_facts(inputs.evidence, rows) if inputs.from_records else set()
+    if unknown := guessed | (facts - set(rows.filter("known")["fact"])):
         detail = (
             f"The original knew only {len(facts) - len(unknown)} of {len(facts)} facts. These "
             f"cannot count as erased: {inputs.named(unknown)}."
