@@ -23,6 +23,7 @@ from unsay.settings import Settings
 from unsay.studies.datasets import World, split_for_teaching
 from unsay.studies.experiment import DEFAULT_METHOD, PLAIN_NPO, method_settings
 from unsay.studies.metrics import mean, ratio_estimate
+from unsay.studies.tables import format_cell
 from unsay.studies.tasks import read_tasks
 from unsay.training.finetune import FinetuneConfig, batch_sampler, finetune
 
@@ -61,10 +62,6 @@ def share_kept(before, after):
     return ratio_estimate(rows, capped=False)
 
 
-def interval(estimate):
-    return f"{estimate.value:.2f} ({estimate.low:.2f} to {estimate.high:.2f})"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -97,7 +94,7 @@ def main():
             *(retain.where(source=source).estimate("retained_access") for source in (True, False)),
             share_kept(before, task_scores(task, run / "model", out / f"{method}.json")),
         ]
-        print(" | ".join([method, *map(interval, estimates)]), flush=True)
+        print(" | ".join([method, *map(format_cell, estimates)]), flush=True)
 
 
 if __name__ == "__main__":

@@ -226,6 +226,7 @@ class _Unlearner:
             state.added, state.start, state.rollbacks = state.added + added, len(state.log) - 1, 0
             state.extensions = []
             self._start_pass([*sources, *state.added])
+            self._check_garbled()
         return bool(added)
 
     def _finish(self, sources: Sequence[str], reason: str) -> str:
@@ -282,7 +283,6 @@ class _Unlearner:
                 self.engine, data, self.weights, self.method, self.settings, self.original,
                 staged=not self.state.added,
             )  # fmt: skip
-        self._check_garbled()
         if isinstance(self.stepper.optimizer, ProjectedDescent):
             self.run.note(*self.stepper.optimizer.projector.notes)
         if self.suppresses:
@@ -299,8 +299,7 @@ class _Unlearner:
             self.state = _State(**_fields(_State, saved))
             if self.state.added:
                 self._start_pass([*sources, *self.state.added])
-            else:
-                self._check_garbled()
+            self._check_garbled()
             vars(self.stepper.state).update(_fields(type(self.stepper.state), saved))
             self.stepper.optimizer.state = self.state.optimizer
 
