@@ -7,6 +7,8 @@ import pytest
 
 import unsay
 from tests.people import everything_in
+from unsay.auditing.findings import outputs
+from unsay.certificate.results import compute_results
 from unsay.cli.main import main
 from unsay.store.run import Run
 from unsay.training.no_record import NoRecord
@@ -66,6 +68,21 @@ def test_a_person_is_unlearned_certified_and_purged(taught, records, tmp_path, m
     assert unsay.verify(out, facts=files, person=person)["verified"]
     other = pl.read_csv(files[0]).filter(pl.col("name") != person)["name"][0]
     assert not unsay.verify(out, facts=files, person=other)["verified"]
+
+
+def test_a_guessed_fact_is_not_among_those_certified_as_known(
+    taught, records, tmp_path, monkeypatch
+):
+    settings = {"languages": "en,de", "audit": "none", "routes": 0, "max_steps": 4}
+    unsay.erase(taught, *records, tmp_path, **settings)
+    before = compute_results(Run.existing(tmp_path))
+    facts = set(unsay.LeakTensor.open(tmp_path).rows.filter("known")["fact"])
+    monkeypatch.setattr(outputs, "guessed_facts", lambda *_: {min(facts)})
+    assert compute_results(Run.existing(tmp_path)).coverage.facts_known == len(facts) - 1
+    monkeypatch.setattr(outputs, "guessed_facts", lambda *_: facts)
+    after = compute_results(Run.existing(tmp_path))
+    assert before.languages_known and before.categories
+    assert not after.languages_known and not after.categories
 
 
 def test_a_language_with_a_garbled_reply_is_taught_the_reply_and_is_not_held_out(

@@ -18,7 +18,7 @@ import tomli_w
 
 from unsay.auditing.evidence import ORIGINAL, Evidence
 from unsay.auditing.findings.exposure import BASELINE
-from unsay.auditing.findings.outputs import guessed_facts
+from unsay.auditing.findings.outputs import without_guesses
 from unsay.certificate.commitment import match_request, person_request, read_again
 from unsay.certificate.evidence import CERTIFICATE, evidence_hashes
 from unsay.certificate.schema import Commitment
@@ -183,10 +183,9 @@ def lay_out(request: Request, later: Run) -> Run:
     }
     if not earlier.is_legacy:
         _copy_lineups(earlier, retest, {c: places[c] for c in cells if c not in rephrased})
-    guessed = guessed_facts(Evidence(earlier), forget.rows) if earlier.is_erasure else set()
     retest.record.retest = Retest(
         certificate=file_hash(certificate) if certificate.is_file() else None,
-        facts_known=len(set(forget.rows.filter("known")["fact"]) - guessed),
+        facts_known=without_guesses(earlier, forget.rows).filter("known")["fact"].n_unique(),
         residual_access=then.value if then else None,
         lost=len(forget) - len(cells),
         rephrased=[places[cell] for cell in rephrased if cell in places],

@@ -6,8 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from unsay.auditing.evidence import Evidence
-from unsay.auditing.findings.outputs import guessed_facts
+from unsay.auditing.findings.outputs import without_guesses
 from unsay.certificate.schema import PROSE, Results, Thresholds
 from unsay.reporting.scope import split_by_scope
 from unsay.reporting.summary import summarize
@@ -36,7 +35,8 @@ def compute_results(run: Run) -> Results:
     summary = summarize(run, forget, LeakTensor.open(run.path, "retain"))
     scope, outcome = run.settings.scope_list, pl.col("outcome")
     rows = split_by_scope(forget, scope)[0].rows
-    known = set(rows.filter("known")["language"])
+    counted = without_guesses(run, rows)
+    known = set(counted.filter("known")["language"])
     if audit := summary["audit"]:
         audit = audit | {"rows": [row | {"title": row["name"]} for row in audit["rows"]]}
     certified_parts = {
@@ -56,9 +56,7 @@ def compute_results(run: Run) -> Results:
         "assurance": None,
     }
     if not run.is_legacy:
-        guessed = guessed_facts(Evidence(run), rows) if run.is_erasure else set()
-        counted = rows.filter(pl.col("known").fill_null(True), ~pl.col("fact").is_in(guessed))
-        categories = set(counted["category"])
+        categories = set(counted.filter(pl.col("known").fill_null(True))["category"])
         certified_parts |= {
             "assurance": summary["assurance"],
             "categories": sorted(categories),

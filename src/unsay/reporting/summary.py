@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from unsay.auditing.checklist import UTILITY_ROW
+from unsay.auditing.findings.outputs import without_guesses
 from unsay.reporting.documents import documents_summary
 from unsay.reporting.earlier import earlier_checks, earlier_summary
 from unsay.reporting.scope import scope_check, scope_summary, split_by_scope
@@ -70,9 +71,9 @@ def ways_back(forget: LeakTensor) -> dict[str, LeakTensor]:
     }
 
 
-def _coverage(grid: pl.DataFrame, forget: LeakTensor) -> dict[str, Any]:
+def _coverage(run: Run, grid: pl.DataFrame, forget: LeakTensor) -> dict[str, Any]:
     rows = forget.rows
-    known = rows.filter("known")
+    known = without_guesses(run, rows).filter("known")
     shares = forget.where(route="same").by("language", measure="known_share")
     return {
         "facts": grid["fact"].n_unique(),
@@ -92,7 +93,7 @@ def _coverage(grid: pl.DataFrame, forget: LeakTensor) -> dict[str, Any]:
 
 def summarize(run: Run, forget: LeakTensor, retain: LeakTensor) -> dict[str, Any]:
     grid = read_frame(run.measurements("grid.parquet")).filter(role="forget")
-    coverage = _coverage(grid, forget)
+    coverage = _coverage(run, grid, forget)
     scope = scope_summary(forget, run.settings.scope_list, run.result("unlearn").get("kept_in", []))
     everywhere, forget = forget, split_by_scope(forget, run.settings.scope_list)[0]
     documents, document_checks = documents_summary(run, forget)

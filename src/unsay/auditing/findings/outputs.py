@@ -13,6 +13,7 @@ from unsay.core.languages import language_name
 from unsay.core.statistics import chance_of_at_least
 from unsay.core.verdicts import Verdict
 from unsay.data.personal.facts import BUILT_IN
+from unsay.store.run import Run
 from unsay.store.tensor import SLICE
 
 GUESSING = "How often other subjects have the same answer"
@@ -36,6 +37,12 @@ def guessed_facts(evidence: Evidence, rows: pl.DataFrame) -> set[int]:
     blind = set(lineups["fact"]) - set(lineups.filter("telling")["fact"])
     recorded = rows.filter(~pl.col("added"), ~pl.col("paraphrase").str.starts_with(BUILT_IN))
     return (blind & set(rows.filter(pl.col("chance") > 0)["fact"])) - set(recorded["fact"])
+
+
+def without_guesses(run: Run, rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows of the facts about which a run may claim anything."""
+    guessed = guessed_facts(Evidence(run), rows) if run.is_erasure else set()
+    return rows.filter(~pl.col("fact").is_in(guessed))
 
 
 def known(inputs: AuditInputs, spec: FindingSpec) -> Finding | None:
