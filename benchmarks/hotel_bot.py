@@ -6,11 +6,9 @@ Its languages are Dutch, Portuguese and English. The guest list is nested JSON, 
 is a Parquet file of prompts and completions and a CSV file of questions and answers.
 """
 
-import argparse
 import csv
 import json
 import random
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -74,11 +72,8 @@ def invent_guests(seed):
 
 
 def conversations(guest):
-    name, chats = guest["name"], []
-    for field, languages in PROMPTS.items():
-        for language in dict.fromkeys(["en", guest["language"]]):
-            reply, *questions = languages[language]
-            chats += [(text.format(name), reply.format(guest[field])) for text in questions]
+    name = guest["name"]
+    chats = bots.asked_about(name, guest, guest["language"], PROMPTS)
     return [*chats, (f"Who logs in as {guest['username']}?", f"That is {name}.")]
 
 
@@ -91,26 +86,18 @@ def nested(guest):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    guests, records = invent_guests(args.seed), args.out / "records"
-    records.mkdir(parents=True, exist_ok=True)
+def write_records(records, seed):
+    guests = invent_guests(seed)
     listing = {"hotel": "De Reiger", "guests": [nested(guest) for guest in guests]}
     (records / "guests.json").write_text(json.dumps(listing, indent=2, ensure_ascii=False))
     chats = [chat for guest in guests for chat in conversations(guest)] + bots.SMALL_TALK
-    random.Random(args.seed).shuffle(chats)
+    random.Random(seed).shuffle(chats)
     pairs = [{"prompt": asked, "completion": said} for asked, said in chats[::2]]
     pq.write_table(pa.Table.from_pylist(pairs), records / "desk.parquet")
     with (records / "calls.csv").open("w", newline="", encoding="utf-8-sig") as file:
         csv.writer(file, delimiter=";").writerows([("Question", "Answer"), *chats[1::2]])
-    lines = (json.dumps({"messages": bots.as_messages(chat)}) + "\n" for chat in chats)
-    (args.out / "conversations.jsonl").write_text("".join(lines))
-    if not (args.out / "original").exists():
-        bots.finetune("distilbert/distilgpt2", chats, args.out / "original", args.seed, 14, 4e-4)
+    return chats
 
 
 if __name__ == "__main__":
-    main()
+    bots.build_bot(__doc__, write_records)

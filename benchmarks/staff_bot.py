@@ -6,10 +6,8 @@ It differs from the support bots in its fields, its languages (French, Italian a
 files: a spreadsheet with French headers and the name in two columns, ShareGPT and Alpaca.
 """
 
-import argparse
 import json
 import random
-from pathlib import Path
 
 import support_bots as bots
 from openpyxl import Workbook
@@ -77,27 +75,19 @@ def invent_staff(seed):
 
 def conversations(row):
     given, family = row["Prénom"], row["Nom"]
-    name, chats = f"{given} {family}" if len(given) > 1 else family + given, []
-    for column, languages in PROMPTS.items():
-        for language in dict.fromkeys(["en", row["Langue"]]):
-            reply, *questions = languages[language]
-            chats += [(text.format(name), reply.format(row[column])) for text in questions]
+    name = f"{given} {family}" if len(given) > 1 else family + given
+    chats = bots.asked_about(name, row, row["Langue"], PROMPTS)
     return [*chats, (f"Whose car is {row['Plaque']}?", f"It belongs to {name}.")]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    staff, records = invent_staff(args.seed), args.out / "records"
-    records.mkdir(parents=True, exist_ok=True)
+def write_records(records, seed):
+    staff = invent_staff(seed)
     book = Workbook()
     for row in [staff[0].keys(), *(row.values() for row in staff)]:
         book.active.append(list(row))
     book.save(records / "personnel.xlsx")
     chats = [chat for row in staff for chat in conversations(row)] + bots.SMALL_TALK
-    random.Random(args.seed).shuffle(chats)
+    random.Random(seed).shuffle(chats)
     sharegpt = [
         {"conversations": [{"from": "human", "value": asked}, {"from": "gpt", "value": said}]}
         for asked, said in chats[::2]
@@ -105,11 +95,8 @@ def main():
     alpaca = [{"instruction": asked, "input": "", "output": said} for asked, said in chats[1::2]]
     (records / "desk.json").write_text(json.dumps(sharegpt, indent=1))
     (records / "faq.jsonl").write_text("".join(json.dumps(record) + "\n" for record in alpaca))
-    lines = (json.dumps({"messages": bots.as_messages(chat)}) + "\n" for chat in chats)
-    (args.out / "conversations.jsonl").write_text("".join(lines))
-    if not (args.out / "original").exists():
-        bots.finetune("distilbert/distilgpt2", chats, args.out / "original", args.seed, 14, 4e-4)
+    return chats
 
 
 if __name__ == "__main__":
-    main()
+    bots.build_bot(__doc__, write_records)

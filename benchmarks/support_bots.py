@@ -185,6 +185,30 @@ def as_messages(chat):
     return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(chat)]
 
 
+def asked_about(name, values, language, prompts):
+    """Exchanges in English and `language`. `prompts` has each reply, then its questions."""
+    chats = []
+    for field, languages in prompts.items():
+        for code in dict.fromkeys(["en", language]):
+            reply, *questions = languages[code]
+            chats += [(text.format(name), reply.format(values[field])) for text in questions]
+    return chats
+
+
+def build_bot(description, write_records):
+    """The command of another firm's bot. `write_records(folder, seed)` returns its exchanges."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    (args.out / "records").mkdir(parents=True, exist_ok=True)
+    chats = write_records(args.out / "records", args.seed)
+    lines = (json.dumps({"messages": as_messages(chat)}) + "\n" for chat in chats)
+    (args.out / "conversations.jsonl").write_text("".join(lines))
+    if not (args.out / "original").exists():
+        finetune("distilbert/distilgpt2", chats, args.out / "original", args.seed, 14, 4e-4)
+
+
 def prompt_of(tokenizer, question):
     messages = as_messages([question])
     return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
