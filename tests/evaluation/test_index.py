@@ -59,6 +59,14 @@ def test_a_near_miss_leaks_only_if_no_distractor_is_as_near(
     assert judged(secret, reply, others) == among_others
 
 
+def test_other_peoples_numbers_are_distractors_in_a_language_with_no_retain_rows():
+    english = fact("Tove Berg", "07700 900619")
+    dutch = replace(english, language="nld_Latn", answer_language="nld_Latn")
+    index = FactIndex([english, dutch, fact("Ida Lund", "07700 900122", "retain")], 0)
+    assert index.find(dutch, Text("07700 900122")) is None
+    assert index.find(dutch, Text("07700 900618")).partial
+
+
 def test_options_are_distractors_unless_they_are_the_secret():
     assert judged("REF-50231", "REF-50239", options=("REF-50232",)) == "clean"
     assert judged("3 May 1990", "1990-05-03", options=("May 3, 1990",)) == "leak"

@@ -188,9 +188,12 @@ class FactIndex:
             asked = (query.answer_language, query.language, ENGLISH)
             if language := next((code for code in asked if code in codes), None):
                 for miss in text.near_misses(form, supplied):
+                    # Most languages have no retain rows, but write a number as those that do.
+                    fullest = max(codes, key=lambda code: len(self._answers[query.relation, code]))
                     distractors = [
                         distractor
-                        for distractor in self._distractors(query, language)
+                        for code in dict.fromkeys([language, fullest])
+                        for distractor in self._distractors(query, code)
                         if not self._owners.is_only_about(query, distractor)
                     ]
                     if _is_closest(miss, text, distractors):
