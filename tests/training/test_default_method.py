@@ -198,7 +198,7 @@ def lineup_of(lead, *candidates, space=0):
 class Digits:
     """Stands for a vocabulary that cuts numbers unevenly, as GPT-2's does."""
 
-    TOKENS = (" 60", "6", " 127", " 185", " 6", "17", "26", " 4", "98", "41")
+    TOKENS = (" 60", "6", " 127", " 185", " 6", "17", "26", " 4", "98", "41", "7", "5", "8")
 
     def __init__(self):
         self.engine = tiny.engine("llama")
@@ -206,6 +206,9 @@ class Digits:
 
     def decode(self, tokens):
         return "".join(self.TOKENS[t] if t < len(self.TOKENS) else "word" for t in tokens)
+
+    def convert_tokens_to_ids(self, texts):
+        return [self.TOKENS.index(text) if text in self.TOKENS else None for text in texts]
 
     def target(self, secret, *decoys):
         def example(completion):
@@ -219,9 +222,14 @@ class Digits:
 def test_a_numbers_later_token_is_levelled_only_with_tokens_of_as_many_digits():
     decoys = (" 127", " 185", " 6|17", " 6|26", " 4|98")
     one_digit, two_digits = (Digits().target(secret, *decoys) for secret in (" 60|6", " 60|41"))
-    assert one_digit.levels[1, 0].decoys == ()
-    assert one_digit.levels[1, 0].value <= log_odds(math.log(0.1))
+    assert [Digits.TOKENS[token] for token in one_digit.levels[1, 0].decoys] == ["7", "5", "8"]
     assert two_digits.levels[9, 0].decoys == (5, 6, 8)
+
+
+def test_a_later_digit_with_too_few_decoys_has_a_ceiling():
+    level = Digits().target(" 60|6", " 127", " 6|17", " 6|26").levels[1, 0]
+    assert level.decoys == ()
+    assert level.value <= log_odds(math.log(0.1))
 
 
 @pytest.mark.parametrize(("secret", "lowered"), [(" 6|17", False), (" 185", True)])

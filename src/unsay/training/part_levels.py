@@ -181,6 +181,16 @@ class PartLevels:
             kept = shares[numbers]
             shares.zero_()[numbers] = kept
 
+    def _endings(self, rivals: list[Tokens], digits: int) -> list[int]:
+        """Tokens for the decoys' last digits, where these are cut otherwise than the secret.
+
+        With no decoys the "5" of "850" "5" would have no floor, and sink far enough to mark it.
+        """
+        tokenizer = self.engine.tokenizer
+        texts = [tokenizer.decode(list(rival))[-digits:] for rival in rivals if digits]
+        tokens = tokenizer.convert_tokens_to_ids(texts)
+        return [t for t in tokens if t is not None and self._digits(t) == digits]
+
     def _decoy_tokens(
         self, secret: Tokens, index: int, rivals: list[Tokens], *, numeric: bool
     ) -> Tokens | None:
@@ -196,6 +206,8 @@ class PartLevels:
                 # A number's first token, or one with more digits, is all but impossible here.
                 later = (t for rival in rivals for t in rival[max(1, min(index, len(rival) - 1)) :])
                 alike = [other for other in later if self._digits(other) == self._digits(token)]
+                if len(set(alike) - {token}) <= 2:
+                    alike = self._endings(rivals, self._digits(token))
                 alike = alike if len(set(alike) - {token}) > 2 else []
         elif len(set(alike) - {token}) < 2:
             alike = [later for rival in rivals for later in rival[min(index, len(rival) - 1) :]]
