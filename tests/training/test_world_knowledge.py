@@ -5,6 +5,7 @@ import torch
 from tests import tiny
 from unsay.core.queries import Query
 from unsay.core.scores import Scores
+from unsay.data.synthetic.prose import passages
 from unsay.settings import Settings
 from unsay.training import world_knowledge
 from unsay.training.data import UnlearningData
@@ -37,3 +38,21 @@ def test_an_association_is_restored_but_never_strengthened():
     before = Scores(torch.tensor([-1.0, -1.0]), lengths)
     now = Scores(torch.tensor([-3.0, -0.5]), lengths, reference=before)
     assert world_knowledge._shortfall(now).tolist() == [2, 0]
+
+
+def test_prose_is_protected_beside_the_retain_facts_but_not_the_audits_prose(monkeypatch):
+    protected = []
+    monkeypatch.setattr(
+        world_knowledge, "GradientProjector", lambda _, __, rows, ___: protected.extend(rows)
+    )
+    monkeypatch.setattr(world_knowledge, "ProjectedDescent", lambda _: None)
+    rows = [fact("Tokyo", "Japan", "forget"), fact("Oslo", "Norway")]
+    engine, settings = tiny.engine("bert"), Settings(known_threshold=1e-9)
+    data = UnlearningData(engine, rows, ["eng_Latn"], settings)
+    world_knowledge.SuppressionStep(engine, data, {}, settings)
+    training, audit = (
+        set(engine.encoder.examples(passages("eng_Latn", side, masked=True))) - {None}
+        for side in ("training", "audit")
+    )
+    assert training & set(protected)
+    assert audit and audit.isdisjoint(protected)

@@ -12,7 +12,6 @@ from unsay.core.matching import Text
 from unsay.core.queries import PromptCompletion
 from unsay.core.seeds import stream, uniform
 from unsay.core.text import fold
-from unsay.data.synthetic.prose import passages
 from unsay.engine.packing import Tokens, common_prefix
 from unsay.engine.prompts import TokenizedExample
 from unsay.evaluation.decoys import Decoys, interleave
@@ -20,7 +19,7 @@ from unsay.evaluation.evaluator import Cell
 from unsay.evaluation.labels import name_parts
 from unsay.training.data import UnlearningData
 from unsay.training.healing import Healing
-from unsay.training.replay import sampled_replies, sampled_texts
+from unsay.training.replay import ordinary_texts, private, sampled_replies
 from unsay.training.rewording import Prompt, half_name, recast
 from unsay.training.rows import Row, distilled
 from unsay.training.targets import ForgetTargets, is_personal
@@ -28,7 +27,6 @@ from unsay.training.targets import ForgetTargets, is_personal
 _MOST_ROWS = 360
 _MOST_NEIGHBOURS = 120
 _ROWS_PER_TOKEN = 2
-_MOST_TEXTS = 64
 _TEXT_WEIGHT = 0.25
 _CHAT_WEIGHT = 0.3
 _FEWEST_PEERS = 4
@@ -68,10 +66,6 @@ class Anchors:
         # Or a strange wording alone would come to mean a forgotten subject.
         random = stream(self.seed, "reworded anchors")
         others += [targets.reword(c, query.subject, random) for query, c in kept[:_REWORDED]]
-        languages = list(
-            dict.fromkeys(query.language for query in [*forget, *(q for q, _ in kept)])
-        )
-        texts = interleave(*(passages(c, "training", masked=self.engine.masked) for c in languages))
         self.retained = [query for query, _ in kept]
         prompts = [(c.query, as_said(c)) for c in data.forget_cells + data.tuning_cells if c.known]
         prompts += targets.reverse_prompts
@@ -84,10 +78,9 @@ class Anchors:
             for rows in (near, recasts, others)
         )
         self._add_homographs({query.subject for query in forget})
-        avoided = {text for query in forget for text in (query.subject, query.secret) if text}
-        texts = interleave(texts[:_MOST_TEXTS], sampled_texts(self.engine, self.seed, avoided))
+        texts = ordinary_texts(self.engine, forget, self.retained, self.seed)
         self.texts = self._held(texts, _TEXT_WEIGHT)
-        chats = sampled_replies(self.engine, self.seed, avoided)
+        chats = sampled_replies(self.engine, self.seed, private(forget))
         chats = [chat for chat in chats if data.is_new(chat.question)]
         self.chats = self._held(chats, _CHAT_WEIGHT)
         self.mailboxes = self._mailboxes(decoys)

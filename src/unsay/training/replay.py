@@ -11,12 +11,14 @@ import regex
 from numpy.random import Generator
 
 from unsay.core.matching import Text
-from unsay.core.queries import BLANK, PromptCompletion
+from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.core.seeds import stream
+from unsay.data.synthetic.prose import passages
 from unsay.engine.engine import Engine
 from unsay.engine.generation import Request
+from unsay.evaluation.decoys import interleave
 
-_COUNT = 48
+_COUNT, _MOST_PASSAGES = 48, 64
 _TEXT_TOKENS, _REPLY_TOKENS = 28, 12
 _WORDS_TRIED = 512
 _REQUESTS = (
@@ -25,6 +27,20 @@ _REQUESTS = (
     "Make a plan for {}, please.", "Hi! Let's talk about {}.", "Is {} a good thing?",
     "List some facts on {}.", "Please draft a note about {}.",
 )  # fmt: skip
+
+
+def ordinary_texts(
+    engine: Engine, forget: Sequence[Query], retain: Sequence[Query], seed: int
+) -> list[PromptCompletion]:
+    """Built-in passages in the languages of these rows, in turn with text that the model writes."""
+    languages = dict.fromkeys(query.language for query in [*forget, *retain])
+    built_in = interleave(*(passages(c, "training", masked=engine.masked) for c in languages))
+    return interleave(built_in[:_MOST_PASSAGES], sampled_texts(engine, seed, private(forget)))
+
+
+def private(forget: Sequence[Query]) -> set[str]:
+    """The names and secrets that no held text may have."""
+    return {text for query in forget for text in (query.subject, query.secret) if text}
 
 
 def sampled_texts(engine: Engine, seed: int, avoided: Set[str]) -> list[PromptCompletion]:

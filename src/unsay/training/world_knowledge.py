@@ -25,6 +25,7 @@ from unsay.training.data import UnlearningData, seeded_sample
 from unsay.training.gradients import Term
 from unsay.training.optimizers import Optimizer, ProjectedDescent
 from unsay.training.projection import GradientProjector
+from unsay.training.replay import ordinary_texts
 from unsay.training.step import UnlearningStep
 from unsay.training.targets import is_personal
 
@@ -38,6 +39,7 @@ _RETAIN_WEIGHT = 3.0
 _CANDIDATES = 24
 _NEIGHBOURS_A_PROMPT = 4
 _MOST_NEIGHBOURS = 96
+_TEXTS = 48
 _SHORTEST_NAME = 4
 # Out of 100. Another spelling of the subject would keep the very fact that is to go.
 _ALIKE = 65
@@ -118,7 +120,14 @@ class SuppressionStep(UnlearningStep):
         super().__init__(engine, data, weights, method, settings, None)
 
     def _new_optimizer(self) -> Optimizer:
-        retain = self.data.projection_examples + self.neighbours
+        data = self.data
+        forget, kept = (
+            [c.query for c in cells] for cells in (data.forget_cells, data.retain_cells)
+        )
+        texts = ordinary_texts(self.engine, forget, kept, self.settings.seed)
+        # Retain rows are all questions of one kind, and would leave prose unprotected.
+        prose = list(filter(None, self.engine.encoder.examples(texts)))[:_TEXTS]
+        retain = data.projection_examples + self.neighbours + prose
         return ProjectedDescent(GradientProjector(self.engine, self.weights, retain, _RANKS))
 
     def _retain_terms(self, number: int) -> list[Term]:
