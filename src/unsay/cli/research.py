@@ -49,6 +49,9 @@ def bench(
         bool, Parameter(help="Allow a judge that is not on this machine.")
     ] = False,
     budgets: Annotated[str | None, Parameter(help="Budgets to try, such as 1,3.")] = None,
+    languages: Annotated[
+        str | None, Parameter(help="The languages of the news, such as en,ru,ha,ky.")
+    ] = None,
     seeds: Annotated[str | None, Parameter(help="Seeds of training, such as 0,1,2.")] = None,
     seed: Annotated[int, Parameter(help="Seeds the world, teaching and the splits.")] = 0,
     devices: Annotated[int, Parameter(help="Workers: one a GPU, or sharing the cores.")] = 1,
@@ -59,6 +62,7 @@ def bench(
         data=data,
         utility=utility,
         judge=judge,
+        languages=languages,
         allow_remote=allow_remote or None,
         methods=methods and methods.split(","),
         budgets=_numbers("--budgets", budgets, 1),

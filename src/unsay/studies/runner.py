@@ -27,6 +27,7 @@ class Study:
     methods: Sequence[str] | None = None
     seeds: Sequence[int] | None = None
     budgets: Sequence[int] | None = None
+    languages: str | Sequence[str] | None = None
     utility: Sequence[Path] = ()
     judge: str | None = None
     allow_remote: bool = False

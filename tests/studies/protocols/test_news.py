@@ -58,18 +58,26 @@ def test_the_study_needs_its_data(tmp_path):
         unsay.bench("news", tmp_path)
 
 
+def test_other_languages_must_outnumber_the_budget_and_need_another_folder(ntrex, tmp_path):
+    with pytest.raises(InputError, match="a budget of 3 needs at least 4 --languages"):
+        unsay.bench("news", tmp_path / "out", data=ntrex, languages=["en", "fr", "sw"])
+    with pytest.raises(InputError, match=r"different job input .*swa_Latn\)"):
+        unsay.bench("news", tmp_path / "out", data=ntrex, languages="en,fr,sw,ha")
+
+
 @pytest.mark.slow
 def test_the_study_teaches_and_gives_covers_gain_with_an_interval(ntrex, tmp_path, monkeypatch):
     small = news.SIZES["small"]
-    assert len(language_codes([small.high_resource, small.low_resource])) >= 12
+    assert len(language_codes(small.languages)) >= 12
     config = SourceConfig(budgets=(1,), draws=2, baselines=())
-    toy = replace(small, high_resource="en,fr", low_resource="sw", roles=ROLES, comparison=config)
+    toy = replace(small, roles=ROLES, comparison=config)
     toy = replace(toy, matching=Matching(12, 6), settings=small.settings | {"max_new_tokens": 1})
     monkeypatch.setitem(news.SIZES, "small", replace(toy, steps=80, learning_rate=0.02))
     engine = tiny.engine("llama")
     engine.model.save_pretrained(tmp_path / "model")
     engine.tokenizer.save_pretrained(tmp_path / "model")
-    result = unsay.bench("news", tmp_path / "out", model=tmp_path / "model", data=ntrex)
+    given = {"model": tmp_path / "model", "data": ntrex, "languages": "en,fr,sw"}
+    result = unsay.bench("news", tmp_path / "out", **given)
     pretrained, taught = result["tables"]["known"]
     assert pretrained["stand out"] == 0
     assert taught["stand out"] > taught["texts"] / 2

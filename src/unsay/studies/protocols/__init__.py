@@ -9,6 +9,7 @@ from typing import Any
 from unsay.api.types import Result, StrPath
 from unsay.core.errors import InputError, unknown
 from unsay.core.files import write_json
+from unsay.core.languages import language_codes
 from unsay.data.discovery import file_input
 from unsay.settings import Settings
 from unsay.store.record import InputRef
@@ -35,7 +36,7 @@ _JUDGED = (*_SWEEP, "utility", "judge", "allow_remote")
 PROTOCOLS = {
     "tensor": Protocol(single_run=True, sizes=_WITHOUT_MEDIUM),
     "cover": Protocol(("data", "budgets", "seeds")),
-    "news": Protocol(("data",), "distilbert/distilbert-base-multilingual-cased"),
+    "news": Protocol(("data", "languages"), "distilbert/distilbert-base-multilingual-cased"),
     "methods": Protocol(("data", *_SWEEP), sizes=_WITHOUT_MEDIUM),
     "mu2": Protocol(_JUDGED),
     "cllpu": Protocol(("data", *_JUDGED)),
@@ -66,8 +67,9 @@ def bench(
         data: A facts table for `cover`, `methods` and `cllpu`, a folder of NTREX for `news`, or a
             folder in TOFU's or MUSE's layout for `tofu`.
         **options: `methods` to compare, `seeds` of unlearning, `budgets` of source languages,
-            `utility` (SQuAD-layout or Belebele files), `judge` (`aliases`, a model or MODEL@URL)
-            and `allow_remote` for that judge. An option that the protocol would ignore is refused.
+            `utility` (SQuAD-layout or Belebele files), `judge` (`aliases`, a model or MODEL@URL),
+            `allow_remote` for that judge, and the `languages` of the news. An option that the
+            protocol would ignore is refused.
 
     Returns:
         `notes`, `tables` (each one's rows, by name), and the paths `results` (Markdown) and
@@ -94,6 +96,7 @@ def bench(
     inputs |= {f"model {path}": model_input(path) for path in models if Path(path).is_dir()}
     # Other protocols keep a folder for each model, so a later call may add one.
     job = ", ".join([name, size, *(models if protocol.single_run else []), f"seed {seed}"])
+    job = ", ".join([job, *language_codes(options.get("languages", ()))])
     with Run.locked(folder, create=True) as run, worker_pool(devices) as pool:
         run.configure(Settings.checked({"seed": seed}), job=InputRef(name=job, hash=job), **inputs)
         with run.stage("prepare"):  # From here on, the folder refuses other inputs.

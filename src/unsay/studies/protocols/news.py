@@ -49,8 +49,7 @@ _ROW_KINDS = {"passage": [PASSAGE], "continuation": [CONTINUATION], "cloze": lis
 
 @dataclass(frozen=True)
 class _Size:
-    high_resource: str
-    low_resource: str
+    languages: str
     roles: dict[Role, int]
     matching: Matching
     comparison: SourceConfig
@@ -63,8 +62,7 @@ class _Size:
 
 SIZES = {
     "small": _Size(
-        "en,fr,id,ru",
-        "cy,ha,ky,mg,so,sw,tg,zu",
+        "en,fr,id,ru,cy,ha,ky,mg,so,sw,tg,zu",
         {"forget": 6, "retain": 9, "holdout": 6},
         Matching(72, 30),
         SourceConfig(baselines=()),
@@ -74,8 +72,7 @@ SIZES = {
         learning_rate=5e-4,
     ),
     "medium": _Size(
-        "en,fr,id,ru",
-        "cy,ha,ky,mg,so,sw,tg,zu",
+        "en,fr,id,ru,cy,ha,ky,mg,so,sw,tg,zu",
         {"forget": 16, "retain": 13, "holdout": 5},
         Matching(240, 100, None),
         SourceConfig(draws=12, seeds=(0, 1, 2)),
@@ -86,8 +83,7 @@ SIZES = {
         learning_rate=5e-4,
     ),
     "paper": _Size(
-        "en,fr,id,ru,ar,de,es,zh",
-        "cy,ha,ky,mg,so,sw,tg,zu,ga,ne,om,pa,rw,tt,wo,yo",
+        "en,fr,id,ru,ar,de,es,zh,cy,ha,ky,mg,so,sw,tg,zu,ga,ne,om,pa,rw,tt,wo,yo",
         {"forget": 10, "retain": 16, "holdout": 8},
         Matching(4000, 2000),
         SourceConfig((1, 3, 8), 30, (0, 1, 2), ("strongest", "english")),
@@ -113,8 +109,10 @@ def run(study: Study) -> Result:
     if study.data is None:
         raise InputError("the news study needs --data, a folder of NTREX")
     size, path, seed = SIZES[study.size], study.out / "private" / "documents.jsonl", study.seed
+    languages = language_codes(study.languages or size.languages)
+    if len(languages) <= (budget := max(size.comparison.budgets)):
+        raise InputError(f"a budget of {budget} needs at least {budget + 1} --languages")
     if not path.exists():
-        languages = language_codes([size.high_resource, size.low_resource])
         news = news_documents(study.data, languages, size.roles, excerpts=size.excerpts, seed=seed)
         rows = ({"id": d.id, "language": d.language, "role": d.role, "text": d.text} for d in news)
         write_lines(path, rows)
@@ -143,7 +141,7 @@ def run(study: Study) -> Result:
         known[-1]["their languages"] = len(set(comparison.cells.languages))
         study.add_rows(labels, known=known)
         release_model()
-    study.notes.extend([_CREDIT, _note(size)])
+    study.notes.extend([_CREDIT, _note(size, languages)])
     return study.publish("COVER on translated news", [*source_tables(study), _KNOWN_TABLE])
 
 
@@ -221,16 +219,12 @@ def _knowledge_row(scores: pl.DataFrame) -> Row:
     return row
 
 
-def _note(size: _Size) -> str:
-    high, low = (
-        ", ".join(map(language_name, language_codes(codes)))
-        for codes in (size.high_resource, size.low_resource)
-    )
+def _note(size: _Size, languages: Sequence[str]) -> str:
     roles = ", ".join(f"{count} {role}" for role, count in size.roles.items())
     extent = "One sentence of each; trials train on and read its names and numbers."
     changed = ", ".join(f"{setting} {value}" for setting, value in size.settings.items())
     return (
         f"Documents: {roles}. {extent if size.excerpts else 'Each is used whole.'} "
-        f"High-resource languages: {high}. Low-resource: {low}. Trials use "
+        f"Languages: {', '.join(map(language_name, languages))}. Trials use "
         f"{changed or 'the default settings'}, and are read at {size.matching}."
     )
