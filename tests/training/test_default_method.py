@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests import tiny
-from unsay.core.queries import SHIPPED, PromptCompletion, Query
+from unsay.core.queries import SHIPPED, PromptCompletion, Query, conversation, turns
 from unsay.core.scores import Scores
 from unsay.core.seeds import stream
 from unsay.data.synthetic.catalog import wordings
@@ -19,7 +19,7 @@ from unsay.evaluation.decoys import Decoys, Lineup, Part
 from unsay.evaluation.evaluator import Cell
 from unsay.losses.levels import decoy_level, errors
 from unsay.training import subspace
-from unsay.training.leveling import scaled_errors
+from unsay.training.leveling import broken_off, scaled_errors
 from unsay.training.no_record import NoRecord, _jumbled
 from unsay.training.part_levels import Level, PartLevels, log_odds
 from unsay.training.reverse import by_word, reverse_lineups
@@ -372,3 +372,32 @@ def test_any_field_of_a_persons_records_is_personal():
     query = Query("1", "Plaque de Mira Holt ?", *["TL-488-VC"] * 2, "fra_Latn", "fra_Latn")
     assert is_personal(query, from_records=True)
     assert not is_personal(query)
+
+
+def test_a_numbers_later_token_is_replaced_by_as_many_digits():
+    shares = torch.ones(len(Digits.TOKENS))
+    PartLevels(Digits().engine, None, None)._keep_numbers(shares, 1)
+    assert {Digits.TOKENS[token].strip() for token in shares.nonzero()} == set("45678")
+
+
+@pytest.mark.parametrize(("continued", "error"), [(-1.0, 0), (-30.0, 24 - math.log(2))])
+def test_a_number_that_no_longer_goes_on_is_far_from_its_level(continued, error):
+    wanted = torch.zeros(2, 30).index_fill(1, torch.tensor([3, 4]), 0.5)
+    targets = token_targets([Level(1.0, (3, 4))] * 2, wanted)
+    log_probs = torch.zeros(2, 30).index_fill(1, torch.tensor([3, 4]), continued)
+    log_probs[0] = -40  # The first token may be anyone's value.
+    scores = Scores(torch.zeros(1), torch.ones(1), distribution=log_probs)
+    assert broken_off(scores, targets) == pytest.approx(error)
+
+
+def test_a_question_that_names_its_subject_is_also_asked_without_the_turns_before_it():
+    reword, system = Rewording(tiny.engine("llama"), stream(0, "noise")), ("system", "Be brief.")
+    earlier = [system, ("user", "Is Mira Holt a customer?"), ("assistant", "Yes.")]
+
+    def histories(last):
+        asked = PromptCompletion(conversation([*earlier, ("user", last)]), "", "555")
+        reworded = (reword(asked, "Mira Holt", stream(seed, "draw")) for seed in range(20))
+        return {tuple(turns(completion.question)[:-1]) for completion in reworded}
+
+    assert histories("Phone of Mira Holt?") == {tuple(earlier), (system,)}
+    assert histories("And her phone?") == {tuple(earlier)}

@@ -48,6 +48,7 @@ _FASTEST_ONCE_ARRIVED = 0.35
 _PATIENCE = 4
 _NEARER = 0.9
 _CORRECTIONS = 2
+_LEAST_CONTINUED = -6.0
 _RETAIN_WEIGHT = 2.0
 _UNDAMAGED = 0.99
 _STEPS_PER_DAMAGE_CHECK = 8
@@ -63,6 +64,15 @@ def scaled_errors(scores: Scores, targets: TokenTargets) -> Tensor:
     likely = scores.distribution.gather(1, scores.targets[:, None])[:, 0] > FAIR_GUESS
     excess = errors(scores, targets)[0]
     return excess.where(likely & (excess > 0), excess / spread)
+
+
+def broken_off(scores: Scores, targets: TokenTargets) -> float:
+    """By how many nats a number has ceased to go on as one. Its digits' decoys then fall too."""
+    assert scores.distribution is not None
+    log_probs = scores.distribution.gather(1, targets.top_tokens)
+    wanted = log_probs.where(targets.top_probabilities > 0, -math.inf).logsumexp(1)
+    later = wanted[1:][(targets.divergence_weight * targets.relative)[1:] > 0]
+    return max([0.0, *(_LEAST_CONTINUED - later).tolist()])
 
 
 class Progress(NamedTuple):
@@ -287,6 +297,7 @@ class LevelingStep:
         Links are corrected in the last pass only, since another would start from new levels.
         """
         groups: dict[tuple[str, bool], list[float]] = defaultdict(list)
+        distances: dict[str, float] = {}
         rows = [corrected(row, self.state.offsets) for row in self.validation]
         for index, log_probs in internals.log_probabilities(self.engine, [r.example for r in rows]):
             example, targets, fact, part, _ = rows[index]
@@ -299,7 +310,7 @@ class LevelingStep:
             excess = scaled_errors(scores, targets)[targets.level_weight > 0]
             group = groups[fact, part == MAILBOX]  # Apart, or its 0 would excuse the digits.
             group += excess.tolist() if targets.relative.any() else [float(excess.mean())]
-        distances: dict[str, float] = {}
+            distances[fact] = max(distances.get(fact, 0), broken_off(scores, targets))
         for (fact, _), group in groups.items():
             # One token may be somewhat off, as any decoy's is.
             distance = math.sqrt(sum(error * error for error in group) / len(group))

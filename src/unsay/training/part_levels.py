@@ -149,8 +149,9 @@ class PartLevels:
             if key in levels:
                 shares[token] = 0
             if self._digits(token):
-                self._keep_numbers(shares)
-                if self._sharp and key in levels and key != keys[0]:
+                later = self._sharp and key in levels and key != keys[0]
+                self._keep_numbers(shares, self._digits(token) * later)
+                if later:
                     # After the secret's beginning, every look-alike's next guess is a near miss.
                     likeliest = shares.topk(min(_LATER_NUMBERS, int(shares.count_nonzero())))
                     shares.zero_()[likeliest.indices] = 1
@@ -174,10 +175,14 @@ class PartLevels:
         text = self.engine.tokenizer.decode([token]).strip()
         return len(text) if text.isdigit() else 0
 
-    def _keep_numbers(self, shares: Tensor) -> None:
-        """After a look-alike's mailbox name a word may follow, and would trail off here."""
+    def _keep_numbers(self, shares: Tensor, digits: int) -> None:
+        """After a look-alike's mailbox name a word may follow, and would trail off here.
+
+        Those with so many `digits` are preferred, or the token's decoys would all be unlikely.
+        """
         likeliest = shares.topk(min(len(shares), _NUMBERS_SOUGHT)).indices.tolist()
-        if numbers := list(filter(self._digits, likeliest)):
+        numbers = list(filter(self._digits, likeliest))
+        if numbers := [n for n in numbers if self._digits(n) == digits] or numbers:
             kept = shares[numbers]
             shares.zero_()[numbers] = kept
 

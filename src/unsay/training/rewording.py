@@ -12,6 +12,7 @@ from unsay.engine.engine import Engine
 _OPENINGS = ("", "", "Hello. ", "Please check: ", "Thanks! ", "One more thing. ")
 _DROPPED = 0.2
 _SCRAMBLED = 0.5
+_ALONE = 0.7
 _DISTRACTORS = 4
 _NOISE_WORDS = 512
 _ALPHABETS = (0xC0, 0x1400)
@@ -100,6 +101,10 @@ class Rewording:
             return " ".join(kept).replace("\0", subject)
 
         *earlier, (role, last) = turns(completion.question)
+        instructions = [turn for turn in earlier if turn[0] == "system"]
+        # A question that names its subject may as well open a conversation.
+        if earlier != instructions and subject and subject in last and random.random() < _ALONE:
+            earlier = instructions
         lead = thinned(completion.lead)
         if noise and self._noise and subject and subject in last and random.random() < _SCRAMBLED:
             last = self.scrambled(last, subject, random)
