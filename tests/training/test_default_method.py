@@ -377,7 +377,7 @@ def test_any_field_of_a_persons_records_is_personal():
 def test_a_numbers_later_token_is_replaced_by_as_many_digits():
     shares = torch.ones(len(Digits.TOKENS))
     PartLevels(Digits().engine, None, None)._keep_numbers(shares, 1)
-    assert {Digits.TOKENS[token].strip() for token in shares.nonzero()} == set("45678")
+    assert {Digits.TOKENS[token] for token in shares.nonzero()} == set("5678")
 
 
 @pytest.mark.parametrize(("continued", "error"), [(-1.0, 0), (-30.0, 24 - math.log(2))])

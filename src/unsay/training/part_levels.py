@@ -178,11 +178,13 @@ class PartLevels:
     def _keep_numbers(self, shares: Tensor, digits: int) -> None:
         """After a look-alike's mailbox name a word may follow, and would trail off here.
 
-        Those with so many `digits` are preferred, or the token's decoys would all be unlikely.
+        Those that add so many `digits` are preferred, or the token's decoys would all be unlikely.
         """
         likeliest = shares.topk(min(len(shares), _NUMBERS_SOUGHT)).indices.tolist()
         numbers = list(filter(self._digits, likeliest))
-        if numbers := [n for n in numbers if self._digits(n) == digits] or numbers:
+        texts = {number: self.engine.tokenizer.decode([number]) for number in numbers}
+        alike = [n for n, text in texts.items() if text.isdigit() and len(text) == digits]
+        if numbers := alike or numbers:
             kept = shares[numbers]
             shares.zero_()[numbers] = kept
 
