@@ -67,6 +67,15 @@ def test_it_takes_few_steps_and_none_unless_there_are_both_kinds(relations, max_
     assert WordSecrets(targets_of(*map(fact, relations)), max_steps).steps == steps
 
 
+def test_a_second_secret_doubles_the_steps_if_the_model_knows_it():
+    targets = targets_of(
+        fact("diagnosis"), fact("diagnosis", "Odo Witt", secret="gout"), fact("phone")
+    )
+    assert WordSecrets(targets, 60).steps == 16
+    targets.prompts["Odo Witt diagnosis"][0].known = False
+    assert WordSecrets(targets, 60).steps == 8
+
+
 @pytest.mark.parametrize("staged", [True, False])
 def test_a_repair_pass_never_holds_the_persons_facts(staged, monkeypatch):
     data, trained = data_of(fact("diagnosis"), fact("phone")), []

@@ -15,8 +15,8 @@ from unsay.training.rewording import half_name
 from unsay.training.rows import Row, distilled
 from unsay.training.targets import LOOKALIKES, ForgetTargets
 
-_MOST_STEPS = 8
-_SHARE_OF_STEPS = 1 / 7
+# For each secret, up to two.
+_MOST_STEPS, _SHARE_OF_STEPS = 8, 1 / 7
 _PROMPTS = 8
 _REWORDED = 0.6
 _HALF_NAMED = 0.4
@@ -30,7 +30,9 @@ class WordSecrets:
 
     def __init__(self, targets: ForgetTargets, max_steps: int) -> None:
         steps = min(_MOST_STEPS, int(max_steps * _SHARE_OF_STEPS))
-        self.targets, self._facts = targets, targets.word_secrets() if steps else []
+        known = {fact for fact, cells in targets.prompts.items() if any(c.known for c in cells)}
+        self.targets = targets
+        self._facts = [fact for fact in targets.word_secrets() if steps and fact in known]
         subjects = {targets.prompts[fact][0].query.subject for fact in self._facts}
         others = [
             as_said(cell)
@@ -40,7 +42,7 @@ class WordSecrets:
         ]
         examples = targets.engine.encoder.examples(others[:: -(-len(others) // _MOST_HELD) or 1])
         self._held = distilled(targets.engine, list(filter(None, examples)), 1.0)
-        self.steps = steps if self._held else 0
+        self.steps = steps * min(2, len(self._facts)) if self._held else 0
 
     def forget_rows(self, random: Generator) -> list[Row]:
         """Some have only half of the name, since either half may find the record."""
