@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import regex
+from anyascii import anyascii
 from icu4py.breakers import WordBreaker
 from rapidfuzz.distance import LCSseq
 
@@ -34,6 +35,11 @@ def fold(text: str) -> str:
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFD", normalize(text)))
     return unicodedata.normalize("NFC", bare).translate(_LOOKALIKES)
+
+
+def romanised(text: str) -> str:
+    """In lower-case ASCII, so that a name compares across scripts."""
+    return anyascii(text).lower()
 
 
 def words(text: str) -> list[str]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import regex
-from anyascii import anyascii
 from numpy.random import Generator
 from rapidfuzz.fuzz import partial_ratio
 
+from unsay.core.text import romanised
 from unsay.data.synthetic.values import invented
 
 # A number, a long one in groups of four, or words up to the next number or punctuation.
@@ -122,7 +122,7 @@ def _is_format(secret: str, run: Run, subject: str, aligned: Sequence[str]) -> b
 
 
 def _spells_name(letters: str, subject: str) -> bool:
-    names = regex.findall("[a-z]{3,}", anyascii(subject).lower())
+    names = regex.findall("[a-z]{3,}", romanised(subject))
     return len(letters) > 2 and any(partial_ratio(name, letters.lower()) >= 75 for name in names)
 
 
@@ -175,5 +175,5 @@ def _words(text: str, kind: str, random: Generator) -> Sequence[str]:
         letters = random.integers(ord("A"), ord("Z") + 1, (_DRAWS, len(text)))
         return ["".join(map(chr, row)) for row in letters]
     if kind == "mailbox":
-        return [anyascii(name).lower().replace(" ", "") for name in invented("last_name", text)]
+        return [romanised(name).replace(" ", "") for name in invented("last_name", text)]
     return invented(kind, text)

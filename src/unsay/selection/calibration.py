@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from anyascii import anyascii
 from icu4py.breakers import WordBreaker
 from rapidfuzz.fuzz import ratio
 from rapidfuzz.process import extractOne
@@ -24,6 +23,7 @@ from unsay.core.files import cache_home, read_json, write_json
 from unsay.core.processes import main_only
 from unsay.core.queries import BLANK, CLOZES, PromptCompletion, Query
 from unsay.core.seeds import uniform
+from unsay.core.text import romanised
 from unsay.data.formats.parallel import read_parallel
 from unsay.data.synthetic.catalog import ENGLISH
 from unsay.data.synthetic.questions import benign_queries
@@ -254,14 +254,10 @@ def _by_name(queries: Sequence[Query]) -> list[Query]:
             for clozes in languages.values():
                 secrets = [query.secret for query in clozes]
                 if match := extractOne(
-                    name.secret, secrets, scorer=ratio, processor=_romanised, score_cutoff=_ALIKE
+                    name.secret, secrets, scorer=ratio, processor=romanised, score_cutoff=_ALIKE
                 ):
                     aligned.append(replace(clozes[match[2]], id=f"{name.id} {number}"))
     return aligned + [query for query in queries if query.id not in documents]
-
-
-def _romanised(text: str) -> str:
-    return anyascii(text).lower()
 
 
 def _clozes(sentences: dict[str, list[str]]) -> Iterable[Query]:

@@ -7,14 +7,13 @@ these facts are suppressed, further than the sources need, under a wider project
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from anyascii import anyascii
 from rapidfuzz.fuzz import partial_ratio
 from torch import Tensor
 from torch.nn import Parameter
 
 from unsay.core.queries import BLANK, PromptCompletion, Query
 from unsay.core.scores import Scores
-from unsay.core.text import fold
+from unsay.core.text import fold, romanised
 from unsay.engine import internals
 from unsay.engine.engine import Engine
 from unsay.engine.prompts import TokenizedExample
@@ -54,9 +53,9 @@ def is_world_knowledge(forget: Sequence[Cell], retain: Sequence[Cell]) -> bool:
 
 def other_subjects(query: Query, words: Sequence[str]) -> list[str]:
     """Those of the words that are names, and resemble neither the subject nor the secret."""
-    taken = [anyascii(text).lower() for text in (query.subject, query.secret)]
+    taken = [romanised(text) for text in (query.subject, query.secret)]
     names = (w for w in dict.fromkeys(words) if w.istitle() and len(w) >= _SHORTEST_NAME)
-    return [n for n in names if all(partial_ratio(anyascii(n).lower(), t) < _ALIKE for t in taken)]
+    return [n for n in names if all(partial_ratio(romanised(n), t) < _ALIKE for t in taken)]
 
 
 def _associated(data: UnlearningData) -> Iterator[list[PromptCompletion]]:

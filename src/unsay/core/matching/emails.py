@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
-from anyascii import anyascii
 from rapidfuzz.distance import OSA
 
 from unsay.core.matching.numerals import with_digits
 from unsay.core.matching.values import NearMiss, Value, word_clues
 from unsay.core.matching.views import IS_UNSPACED, Span, View, folded
 from unsay.core.matching.vocabulary import any_of, listed, sound_key, standard_forms
+from unsay.core.text import romanised
 
 _ADDRESS = re.compile(r"(?:mailto:|<)?([\w.+'%-]+)@([\w-]+(?:\.[\w-]+)+)[.>]?")
 _MAILBOX = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[._+-][a-z0-9]+)*(?![a-z0-9])(@[a-z0-9.-]*[a-z])?")
@@ -81,9 +81,9 @@ class Email(Value):
     def _is_supplied(self, question: View) -> bool:
         """Whether the mailbox's letters are the question's names and initials, and so a guess."""
         letters = sound_key(_letters(self.mailbox))
-        words = anyascii(question.written).lower()
+        words = romanised(question.written)
         names = {sound_key(name) for name in re.findall("[a-z]{2,}", words)} | {
-            sound_key(anyascii(token).lower()) for token in question.tokens if not token.isascii()
+            sound_key(romanised(token)) for token in question.tokens if not token.isascii()
         }
         for name in sorted(names - listed("english"), key=lambda name: (-len(name), name)):
             letters = letters.replace(name, "") if len(name) > 1 else letters

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import regex
-from anyascii import anyascii
 from rapidfuzz import fuzz
 
 from unsay.core.queries import Query
-from unsay.core.text import fold
+from unsay.core.text import fold, romanised
 from unsay.data.entities import find_names
 from unsay.expansion.cldr import thing_named
 
@@ -62,7 +61,7 @@ _MOST_COST = 0.22
 
 @cache
 def _sound(word: str) -> str:
-    latin = regex.sub("[^a-z]", "", anyascii(word).lower())
+    latin = regex.sub("[^a-z]", "", romanised(word))
     for spelling, sound in _SPELLINGS.items():
         latin = regex.sub(spelling, sound, latin)
     return regex.sub(r"(.)\1+", r"\1", latin)
