@@ -80,7 +80,9 @@ def test_the_evidence_quotes_nothing_and_is_enough_for_the_report(untouched, fac
     ]
     shutil.copytree(out, tmp_path / "run", ignore=shutil.ignore_patterns("private"))
     assert unsay.report(tmp_path / "run")["audit"]["findings"] == result["findings"]
-    assert "<polygon" in (tmp_path / "run" / "report.html").read_text()
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "<polygon" in page
+    assert "Control:</b> ." not in page
     unsay.purge(tmp_path / "run")
     with pytest.raises(unsay.InputError, match="no longer holds"):
         unsay.audit(tmp_path / "run")
