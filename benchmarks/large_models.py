@@ -103,7 +103,7 @@ def main() -> None:
             if not torch.cuda.is_available():
                 print("No GPU: the CUDA tests and the job are skipped.")
                 return
-            tests = [sys.executable, "-m", "pytest", "tests/engine/test_cuda.py"]
+            tests = [sys.executable, "-m", "pytest", "--cuda", "tests/engine/test_cuda.py"]
             subprocess.run(tests, cwd=ROOT, check=True)
         whole_job(shaped(*SHAPES.get(args.job, TINY)), tokenizer, facts, args.device)
 

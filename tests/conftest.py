@@ -13,12 +13,15 @@ LANGUAGES = ["en", "de", "ru", "zh"]
 
 
 def pytest_configure(config):
+    if not config.getoption("--cuda"):  # Many tests need results that repeat bit for bit.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
         torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", "1")))
 
 
 def pytest_addoption(parser):
     parser.addoption("--real-models", action="store_true", help="also run on pretrained models")
+    parser.addoption("--cuda", action="store_true", help="use GPUs, for test_cuda.py")
     parser.addoption("--slow", action="store_true", help="also run the tests that take longest")
 
 

@@ -14,7 +14,7 @@ from unsay.engine.distributed.runtime import run_on_devices
 from unsay.engine.generation import Request
 
 CUDA = torch.device("cuda")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and --cuda")
 
 
 @pytest.mark.parametrize(("devices", "fsdp"), [(1, False), (2, False), (2, True)])
