@@ -96,7 +96,7 @@ def bench(
     inputs |= {f"model {path}": model_input(path) for path in models if Path(path).is_dir()}
     # Other protocols keep a folder for each model, so a later call may add one.
     job = ", ".join([name, size, *(models if protocol.single_run else []), f"seed {seed}"])
-    job = ", ".join([job, *language_codes(options.get("languages", ()))])
+    job = ", ".join([job, *language_codes(options.get("languages") or ())])
     with Run.locked(folder, create=True) as run, worker_pool(devices) as pool:
         run.configure(Settings.checked({"seed": seed}), job=InputRef(name=job, hash=job), **inputs)
         with run.stage("prepare"):  # From here on, the folder refuses other inputs.
