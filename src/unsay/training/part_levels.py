@@ -181,9 +181,11 @@ class PartLevels:
         Those that add so many `digits` are preferred, or the token's decoys would all be unlikely.
         """
         likeliest = shares.topk(min(len(shares), _NUMBERS_SOUGHT)).indices.tolist()
-        numbers = list(filter(self._digits, likeliest))
-        texts = {number: self.engine.tokenizer.decode([number]) for number in numbers}
-        alike = [n for n, text in texts.items() if text.isdigit() and len(text) == digits]
+        texts = {token: self.engine.tokenizer.decode([token]) for token in likeliest}
+        numbers = [token for token, text in texts.items() if text.strip().isdigit()]
+        alike = [
+            token for token in numbers if texts[token].isdigit() and len(texts[token]) == digits
+        ]
         if numbers := alike or numbers:
             kept = shares[numbers]
             shares.zero_()[numbers] = kept
