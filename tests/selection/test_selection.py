@@ -11,6 +11,7 @@ from unsay.selection import baselines, cover
 from unsay.selection.calibration import parallel_rows
 from unsay.selection.cover import Problem, Transfer
 from unsay.selection.select import SourceSelector
+from unsay.selection.spelling import with_shared_spelling
 from unsay.settings import Settings
 
 CODES = ["eng_Latn", "deu_Latn", "fra_Latn", "rus_Cyrl", "zho_Hans"]
@@ -134,20 +135,52 @@ def test_no_source_is_spent_on_a_language_in_which_nothing_is_known():
     assert choose(lambda code: False) == first
 
 
-def test_translated_documents_are_calibrated_on_the_same_name_in_each_language():
-    names = {"eng_Latn": ["London", "350"], "rus_Cyrl": ["Симпсона", "350", "Лондоне"]}
-    names["deu_Latn"] = ["Sainsbury", "London"]
-    clozes = [
-        Query("story", f"{n} ___", name, name, code, code, "retain", paraphrase=CLOZES[0])
+def clozes(names, document="story"):
+    return [
+        Query(document, f"{n} ___", name, name, code, code, "retain", paraphrase=CLOZES[0])
         for code, secrets in names.items()
         for n, name in enumerate(secrets)
     ]
-    rows = {code: {q.id: q.secret for q in kept} for code, kept in parallel_rows(clozes).items()}
+
+
+def test_translated_documents_are_calibrated_on_the_same_name_in_each_language():
+    names = {"eng_Latn": ["London", "350"], "rus_Cyrl": ["Симпсона", "350", "Лондоне"]}
+    names["deu_Latn"] = ["Sainsbury", "London"]
+    aligned = parallel_rows(clozes(names))
+    rows = {code: {q.id: q.secret for q in kept} for code, kept in aligned.items()}
     assert rows == {
         "eng_Latn": {"story 0": "London", "story 1": "350"},
         "rus_Cyrl": {"story 0": "Лондоне", "story 1": "350"},
         "deu_Latn": {"story 0": "London"},
     }
+
+
+def test_a_source_reaches_the_names_that_it_spells_alike_in_the_same_document():
+    gradients = Transfer(CODES, 0.2 + 0.8 * np.eye(5), np.ones(5))
+    retain = clozes({
+        "eng_Latn": ["New York", "350"], "deu_Latn": ["New York", "350"],
+        "fra_Latn": ["New Jersey"], "rus_Cyrl": ["Нью-Йорк", "350"], "tha_Thai": ["350"],
+    }) + clozes({"rus_Cyrl": ["Jersey", "Лондон"]}, "another story")  # fmt: skip
+    shared = [
+        [1, 1, 0.5, 0.25], [1, 1, 0.5, 0.25], [0.25, 0.25, 1, 0], [0.5, 0.5, 0, 1], [0, 0, 0, 0],
+    ]  # fmt: skip
+    similarity = with_shared_spelling(gradients, retain).similarity
+    assert similarity[:, :4] == pytest.approx((gradients.similarity[:, :4] + shared) / 2)
+    assert similarity[:, 4].tolist() == gradients.similarity[:, 4].tolist()
+    table = [replace(query, paraphrase="identity") for query in retain]
+    assert (with_shared_spelling(gradients, table).similarity == gradients.similarity).all()
+
+
+def test_documents_get_one_source_for_each_spelling_of_their_names(monkeypatch):
+    # By gradients and knowledge alone, the two best known languages would be taken.
+    gradients = Transfer(CODES[:4], 0.1 + 0.9 * np.eye(4), np.array([0.9, 0.8, 0.6, 0.6]))
+    monkeypatch.setattr("unsay.selection.select.calibrated", lambda *_: gradients)
+    latin = ["London", "Paris", "Berlin", "Madrid"]
+    retain = clozes(dict.fromkeys(CODES[:3], latin))
+    retain += clozes({"rus_Cyrl": ["Лондон", "Париж", "Берлин", "Мадрид"]})
+    chooser = SourceSelector(None, "tiny", CODES[:4], CODES[:4], Settings(budget=2), retain)
+    assert cover.cover(Problem(CODES[:4], 2, lambda: gradients)) == ["eng_Latn", "deu_Latn"]
+    assert "rus_Cyrl" in chooser.choose()["sources"]
 
 
 def test_repair_goes_where_most_is_left():

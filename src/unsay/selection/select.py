@@ -17,6 +17,7 @@ from unsay.selection import cover
 from unsay.selection.baselines import SELECTORS, Selector
 from unsay.selection.calibration import LEAST_FACTS, Rows, calibrated, calibration_rows
 from unsay.selection.cover import Problem, Transfer
+from unsay.selection.spelling import with_shared_spelling
 from unsay.settings import Settings
 from unsay.settings.selection import DEFAULT_BUDGET
 from unsay.training.sweep import single_source_transfer
@@ -106,9 +107,12 @@ class SourceSelector:
 
     @cached_property
     def transfer(self) -> Transfer:
-        if not self._calibration[1]:
+        if not (rows := self._calibration[1]):
             raise _too_few(0)
-        return calibrated(self.engine, self.model, self._calibration[1], self.settings, self.retain)
+        transfer = calibrated(self.engine, self.model, rows, self.settings, self.retain)
+        return (
+            transfer if self.settings.calibration else with_shared_spelling(transfer, self.retain)
+        )
 
     def problem(self, budget: int, among: Sequence[str] | None = None) -> Problem:
         settings = self.settings
