@@ -41,6 +41,22 @@ def test_a_finding_leads_to_its_remedy(finished, finding, verb, ending):
     assert (words[0], words[len(words) - len(ending) :]) == (verb, ending)
 
 
+@pytest.mark.parametrize(
+    ("stopped_at", "residual", "flag"),
+    [
+        ("step limit", 0.53, "--max-steps"),
+        ("step limit", 0.02, "--repair"),
+        ("point where nothing improved", 0.53, "--repair"),
+    ],
+)
+def test_more_steps_come_before_more_languages_while_the_sources_leak(
+    finished, monkeypatch, stopped_at, residual, flag
+):
+    result, training = Run.result, {"stopped_at": stopped_at, "tuning_residual_access": residual}
+    monkeypatch.setattr(Run, "result", lambda run, stage: result(run, stage) | training)
+    assert advised(finished[0], "secrets_given", 1, "fail", "leak")[-2] == flag
+
+
 def test_languages_with_garbled_replies_become_sources(finished):
     out, result = finished
     *_, flag, languages = advised(out, "secrets_given", 1, "inconclusive", "collapsed")

@@ -125,6 +125,7 @@ def _remedy(run: Run, finding: dict[str, Any], forget: LeakTensor) -> dict[str, 
             again += ["--languages", ",".join(languages)]
     if run.done("unlearn") and not run.record.purged:
         again += ["--settings", str(run.path / "settings.toml")]
+    longer = [*again, "--max-steps", str(2 * settings.max_steps)]
     leaked = forget.rows.filter((pl.col("outcome") == "leak") & ~pl.col("source"))
     unread = pl.col("outcome").is_in(["empty", "collapsed", "babble"])
     garbled = forget.rows.filter("known", unread, ~pl.col("source"))["language"].unique().sort()
@@ -150,6 +151,9 @@ def _remedy(run: Run, finding: dict[str, Any], forget: LeakTensor) -> dict[str, 
     elif finding["row"] == UTILITY_ROW:
         words = [*again, "--retain-weight", f"{2 * settings.retain_weight:g}"]
         advice = "This protects the other facts more. More retain rows like the request help too."
+    elif _stopped_short(run):
+        words = longer
+        advice = "Training ran out of steps before the facts were gone in its own languages."
     elif len(leaked) or (name in ("tensor", "rank") and not forget.rows["source"].all()):
         words = [*again, "--repair", str(settings.repair + 2)]
         advice = "This also unlearns in the languages where most is left."
@@ -159,6 +163,12 @@ def _remedy(run: Run, finding: dict[str, Any], forget: LeakTensor) -> dict[str, 
     elif finding["row"] in _RESISTANCE_ROWS and not settings.harden:
         words, advice = [*again, "--harden"], "This works deeper, and takes longer."
     else:
-        words = [*again, "--max-steps", str(2 * settings.max_steps)]
-        advice = "This trains for longer."
+        words, advice = longer, "This trains for longer."
     return {"advice": advice, "command": shlex.join(["unsay", *words])}
+
+
+def _stopped_short(run: Run) -> bool:
+    """Then more languages would only spread the same steps thinner."""
+    training = run.result("unlearn")
+    residual = training.get("tuning_residual_access") or 0
+    return training.get("stopped_at") == "step limit" and residual > run.settings.max_residual
